@@ -1,0 +1,1 @@
+//! Grouping, the wait-for graph, and comparing ranks and profiles.

@@ -1,0 +1,1 @@
+//! The sources: live dumps, the sampler, core files and the probe client.

@@ -1,0 +1,41 @@
+//! Arguments, wiring and the terminal.
+
+mod duration;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+/// Tells why a live job is stuck or slow, without stopping it.
+#[derive(Parser)]
+#[command(name = "stallscope", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  stallscope completions bash > /etc/bash_completion.d/stallscope")]
+    Completions { shell: clap_complete::Shell },
+}
+
+fn run(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "stallscope", &mut script);
+            output::plain(|out| out.write_all(&script))?;
+            Ok(ExitCode::SUCCESS)
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    run(Cli::parse().command).unwrap_or_else(|error| {
+        output::error(&format!("{error:#}"));
+        ExitCode::FAILURE
+    })
+}

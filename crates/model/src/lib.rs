@@ -1,0 +1,12 @@
+//! Plain data and the stored formats.
+
+mod frame;
+mod memory;
+mod snapshot;
+
+pub use frame::{End, FoundBy, Frame, FrameKind, Local, Name, Stack};
+pub use memory::{Bytes, Memory, MemoryCopy};
+pub use snapshot::*;
+
+/// The `schema` field of every JSON document.
+pub const SCHEMA: u32 = 1;

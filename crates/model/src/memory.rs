@@ -1,0 +1,68 @@
+//! Reading a target's memory, whether it is a live process, a core file or a copy.
+
+use std::sync::Arc;
+
+/// Shared, immutable bytes: a mapped file, or a buffer.
+pub type Bytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
+
+/// A target's address space. Whatever it returns is untrusted.
+pub trait Memory {
+    /// Fills `buffer` from `address` up to the first unreadable byte, and returns how many bytes that is.
+    fn read(&self, address: u64, buffer: &mut [u8]) -> usize;
+
+    /// Exactly `length` bytes. The caller bounds `length`.
+    fn bytes(&self, address: u64, length: usize) -> Option<Vec<u8>> {
+        let mut buffer = vec![0; length];
+        (self.read(address, &mut buffer) == length).then_some(buffer)
+    }
+
+    fn u64(&self, address: u64) -> Option<u64> {
+        let mut word = [0; 8];
+        (self.read(address, &mut word) == word.len()).then(|| u64::from_le_bytes(word))
+    }
+
+    fn u32(&self, address: u64) -> Option<u32> {
+        let mut word = [0; 4];
+        (self.read(address, &mut word) == word.len()).then(|| u32::from_le_bytes(word))
+    }
+
+    /// A NUL-terminated string, cut at `limit` bytes.
+    fn c_string(&self, address: u64, limit: usize) -> Option<String> {
+        let mut buffer = vec![0; limit];
+        let length = self.read(address, &mut buffer);
+        let text = buffer[..length].split(|&byte| byte == 0).next()?;
+        (length > 0).then(|| String::from_utf8_lossy(text).into_owned())
+    }
+}
+
+/// One range of a target's memory, copied earlier.
+#[derive(Clone, Copy, Debug)]
+pub struct MemoryCopy<'a> {
+    pub start: u64,
+    pub bytes: &'a [u8],
+}
+
+impl Memory for MemoryCopy<'_> {
+    fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
+        let rest = address.checked_sub(self.start).and_then(|offset| self.bytes.get(offset as usize..));
+        let rest = rest.unwrap_or_default();
+        let length = rest.len().min(buffer.len());
+        buffer[..length].copy_from_slice(&rest[..length]);
+        length
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_answers_only_for_its_own_range() {
+        let copy = MemoryCopy { start: 100, bytes: b"ab\0defghi" };
+        assert_eq!(copy.u32(99), None);
+        assert_eq!(copy.u64(102), None);
+        assert_eq!(copy.u32(105), Some(u32::from_le_bytes(*b"fghi")));
+        assert_eq!(copy.c_string(100, 64).as_deref(), Some("ab"));
+        assert_eq!(copy.c_string(u64::MAX, 64), None);
+    }
+}

@@ -1,0 +1,85 @@
+//! What a dump finds: processes and their threads at one moment.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{End, Name, Stack};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub processes: Vec<Process>,
+    /// What was asked for and could not be read.
+    #[serde(default)]
+    pub failures: Vec<Failure>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub host: String,
+    /// Absent when the whole host failed.
+    pub pid: Option<u32>,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Process {
+    pub pid: u32,
+    pub host: String,
+    pub rank: Option<u32>,
+    pub parent: u32,
+    pub name: String,
+    pub command: Vec<String>,
+    /// Milliseconds since the Unix epoch.
+    pub taken_at_ms: u64,
+    /// Clock ticks from boot to the start of the process; with the pid, it tells one process from a later one.
+    pub started_at_ticks: u64,
+    /// Whatever limited the reading, in words for the user.
+    pub notices: Vec<String>,
+    pub threads: Vec<Thread>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Thread {
+    pub tid: u32,
+    pub name: String,
+    /// The kernel's state letter, from before any pause of ours.
+    pub state: char,
+    pub paused_us: u64,
+    pub end: End,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait: Option<Wait>,
+    /// The library of the GPU runtime that started this thread.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_runtime: Option<Name>,
+    pub frames: Stack,
+}
+
+impl Default for Thread {
+    fn default() -> Self {
+        Self {
+            tid: 0,
+            name: String::new(),
+            state: '?',
+            paused_us: 0,
+            end: End::Stopped("not read".into()),
+            wait: None,
+            gpu_runtime: None,
+            frames: Stack::default(),
+        }
+    }
+}
+
+/// What a thread that is not running waits in.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Wait {
+    /// Absent when the thread is blocked outside a system call, as in a page fault.
+    pub syscall: Option<Name>,
+    /// The file, pipe or socket of that call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub object: Option<String>,
+    /// Kernel functions, innermost first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub kernel_stack: Vec<Name>,
+}

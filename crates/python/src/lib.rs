@@ -1,0 +1,1 @@
+//! CPython frames, read through the memory trait.

@@ -1,0 +1,1 @@
+//! Finds binaries and debug files, and turns addresses into names.

@@ -1,0 +1,1 @@
+//! Safe wrappers for /proc, ptrace, perf rings, BPF and remote reads.

@@ -1,0 +1,1 @@
+venv torch torch==2.11.0 numpy py-spy
