@@ -2,6 +2,7 @@
 
 mod frame;
 mod memory;
+pub mod python;
 mod snapshot;
 
 pub use frame::{End, FoundBy, Frame, FrameKind, Local, Name, Stack};

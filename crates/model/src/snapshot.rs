@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::python::{PythonProcess, PythonThread};
 use crate::{End, Name, Stack};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -26,6 +27,8 @@ pub struct Process {
     pub pid: u32,
     pub host: String,
     pub rank: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub world_size: Option<u32>,
     pub parent: u32,
     pub name: String,
     pub command: Vec<String>,
@@ -35,6 +38,8 @@ pub struct Process {
     pub started_at_ticks: u64,
     /// Whatever limited the reading, in words for the user.
     pub notices: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub python: Option<PythonProcess>,
     pub threads: Vec<Thread>,
 }
 
@@ -52,6 +57,9 @@ pub struct Thread {
     /// The library of the GPU runtime that started this thread.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_runtime: Option<Name>,
+    /// Absent for a thread that Python does not know.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub python: Option<PythonThread>,
     pub frames: Stack,
 }
 
@@ -65,6 +73,7 @@ impl Default for Thread {
             end: End::Stopped("not read".into()),
             wait: None,
             gpu_runtime: None,
+            python: None,
             frames: Stack::default(),
         }
     }

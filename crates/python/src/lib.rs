@@ -1,1 +1,28 @@
 //! CPython frames, read through the memory trait.
+//!
+//! [`Interpreter::attach`] finds the version and its [`Layout`]. For each thread, [`Interpreter::walk`] copies a
+//! [`Chain`] of raw frames (or a sampler builds one from its own copy), [`Names`] turns that into [`Run`]s of named
+//! frames, and [`weave`] sets those among the native frames. [`Interpreter::survey`] reads what the threads wait for.
+
+mod asyncio;
+mod chain;
+mod code;
+mod dict;
+mod interpreter;
+mod layout;
+mod lines;
+mod locks;
+mod object;
+mod pools;
+mod survey;
+mod torch;
+mod variables;
+mod waits;
+mod weave;
+
+pub use chain::{Chain, Link};
+pub use code::{Code, Frame, Names, Run};
+pub use interpreter::{Error, Interpreter, RUNTIME_SECTION, RUNTIME_SYMBOL, ThreadState, kernel_tid};
+pub use layout::{Layout, Version};
+pub use survey::{Seen, Survey};
+pub use weave::{Native, Slot, Woven, weave};
