@@ -1,1 +1,3 @@
 //! Grouping, the wait-for graph, and comparing ranks and profiles.
+
+pub mod profile;

@@ -2,6 +2,7 @@
 
 mod duration;
 mod output;
+mod report;
 
 use std::process::ExitCode;
 
@@ -17,6 +18,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show or export a recording
+    Report(report::Arguments),
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  stallscope completions bash > /etc/bash_completion.d/stallscope")]
     Completions { shell: clap_complete::Shell },
@@ -24,6 +27,7 @@ enum Command {
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Report(arguments) => report::run(arguments),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "stallscope", &mut script);

@@ -2,7 +2,9 @@
 
 mod frame;
 mod memory;
+pub mod profile;
 pub mod python;
+pub mod recording;
 mod snapshot;
 
 pub use frame::{End, FoundBy, Frame, FrameKind, Local, Name, Stack};

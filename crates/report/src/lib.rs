@@ -1,3 +1,4 @@
 //! One module per output format.
 
+pub mod profile;
 pub mod terminal;

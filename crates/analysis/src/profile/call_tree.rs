@@ -1,0 +1,373 @@
+//! A profile's stacks merged by the text of their frames, and beside them those of a profile to compare with.
+
+use std::ops::AddAssign;
+
+use model::Name;
+use model::profile::{Kind, Location, LocationId, Profile, StackId, Stacks, ThreadId};
+use rustc_hash::FxHashMap;
+
+/// The text of a frame or a thread.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Label {
+    pub text: Name,
+    /// Absent for a thread.
+    pub kind: Option<Kind>,
+    /// The binary or source file, if all frames with this text agree on it.
+    pub origin: Option<Name>,
+}
+
+/// Nodes are in preorder, with siblings in order of text. Node 0 is the empty stack, and has no label.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Node {
+    pub label: u32,
+    pub parent: u32,
+    pub depth: u32,
+    /// The first node after this one's descendants.
+    pub end: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Weights {
+    pub now: u64,
+    /// In the profile to compare with.
+    pub base: u64,
+}
+
+impl AddAssign for Weights {
+    fn add_assign(&mut self, other: Self) {
+        self.now += other.now;
+        self.base += other.base;
+    }
+}
+
+/// The weight of one stack in the threads of one label.
+#[derive(Clone, Copy, Debug)]
+pub struct Row {
+    pub thread_label: u32,
+    pub node: u32,
+    pub weights: Weights,
+}
+
+/// One box of a flame graph. Threads are at depth 0.
+#[derive(Clone, Copy, Debug)]
+pub struct Block {
+    pub label: u32,
+    pub depth: u32,
+    /// The weight to its left.
+    pub start: u64,
+    pub weights: Weights,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct FunctionWeight {
+    pub label: u32,
+    /// As the innermost frame.
+    pub own: Weights,
+    /// Anywhere in the stack, a recursive function counting once.
+    pub total: Weights,
+}
+
+pub struct CallTree {
+    pub labels: Vec<Label>,
+    pub nodes: Vec<Node>,
+    /// In order of thread label, then of node.
+    pub rows: Vec<Row>,
+    pub total: Weights,
+    /// For the profile and then the base: the label of each thread, and the node of each stack.
+    thread_labels: Vec<Vec<u32>>,
+    stack_nodes: Vec<Vec<u32>>,
+}
+
+impl CallTree {
+    /// Without `interpreter`, CPython's own calls are left out wherever they only lead to other frames.
+    pub fn new(profile: &Profile, base: Option<&Profile>, interpreter: bool) -> Self {
+        let profiles: Vec<&Profile> = [Some(profile), base].into_iter().flatten().collect();
+        let mut labels = Labels::default();
+        // Only its tree of calls is used, with the ids of labels for those of locations.
+        let mut merged = Stacks::default();
+        let mut thread_labels = Vec::new();
+        let mut merged_ids = Vec::new();
+        for profile in &profiles {
+            thread_labels.push(profile.labels().iter().map(|text| labels.id(text, None, None)).collect::<Vec<_>>());
+            merged_ids.push(merge(profile, interpreter, &mut labels, &mut merged));
+        }
+        let (nodes, positions) = in_preorder(&merged, &labels.all);
+        let stack_nodes = merged_ids.iter().map(|ids| ids.iter().map(|id| positions[id.0 as usize]).collect());
+        let total = Weights { now: profile.total(), base: base.map_or(0, Profile::total) };
+        let mut tree = Self {
+            labels: labels.all,
+            nodes,
+            rows: Vec::new(),
+            total,
+            thread_labels,
+            stack_nodes: stack_nodes.collect(),
+        };
+
+        for (side, profile) in profiles.iter().enumerate() {
+            for (thread, stack, weight) in profile.totals() {
+                let weights =
+                    if side == 0 { Weights { now: weight, base: 0 } } else { Weights { now: 0, base: weight } };
+                let (thread_label, node) = (tree.thread_label(side, thread), tree.node(side, stack));
+                tree.rows.push(Row { thread_label, node, weights });
+            }
+        }
+        let order = alphabetical(&tree.labels);
+        tree.rows.sort_unstable_by_key(|row| (order[row.thread_label as usize], row.node));
+        tree.rows.dedup_by(|next, kept| {
+            let same = (next.thread_label, next.node) == (kept.thread_label, kept.node);
+            if same {
+                kept.weights += next.weights;
+            }
+            same
+        });
+        tree
+    }
+
+    /// `side` is 0 for the profile and 1 for the base.
+    pub fn thread_label(&self, side: usize, thread: ThreadId) -> u32 {
+        self.thread_labels[side][thread.0 as usize]
+    }
+
+    pub fn node(&self, side: usize, stack: StackId) -> u32 {
+        self.stack_nodes[side][stack.0 as usize]
+    }
+
+    pub fn has_base(&self) -> bool {
+        self.stack_nodes.len() > 1
+    }
+
+    pub fn label(&self, id: u32) -> &Label {
+        &self.labels[id as usize]
+    }
+
+    /// The labels of a node's frames, innermost first.
+    pub fn labels_outwards(&self, node: u32) -> impl Iterator<Item = u32> + '_ {
+        let ancestors = std::iter::successors(Some(node), |&node| Some(self.nodes[node as usize].parent));
+        ancestors.take_while(|&node| node != 0).map(|node| self.nodes[node as usize].label)
+    }
+
+    /// A node's frames, outermost first.
+    pub fn path(&self, node: u32) -> Vec<&Label> {
+        let mut path: Vec<_> = self.labels_outwards(node).map(|label| self.label(label)).collect();
+        path.reverse();
+        path
+    }
+
+    pub fn children(&self, node: u32) -> impl Iterator<Item = u32> + '_ {
+        let end = self.nodes[node as usize].end;
+        let within = move |child: u32| (child < end).then_some(child);
+        std::iter::successors(within(node + 1), move |&child| within(self.nodes[child as usize].end))
+    }
+
+    /// The share of the profile, from 0 to 1.
+    pub fn share(&self, weights: Weights) -> f64 {
+        weights.now as f64 / self.total.now.max(1) as f64
+    }
+
+    /// How much the share has grown since the base, from -1 to 1.
+    pub fn growth(&self, weights: Weights) -> f64 {
+        self.share(weights) - weights.base as f64 / self.total.base.max(1) as f64
+    }
+
+    /// The rows of each thread label.
+    pub fn threads(&self) -> impl Iterator<Item = &[Row]> {
+        self.rows.chunk_by(|a, b| a.thread_label == b.thread_label)
+    }
+
+    /// The boxes that have at least this share, each followed by those inside it.
+    pub fn flame(&self, least_share: f64) -> Vec<Block> {
+        let least = ((self.total.now as f64 * least_share) as u64).max(1);
+        let (mut blocks, mut left) = (Vec::new(), 0);
+        for rows in self.threads() {
+            let mut sums = vec![Weights::default()];
+            for row in rows {
+                let mut sum = row.weights;
+                sum += sums[sums.len() - 1];
+                sums.push(sum);
+            }
+            let mut node = 0;
+            while let Some(found) = self.nodes.get(node as usize) {
+                let [before, after] = [node, found.end].map(|at| sums[rows.partition_point(|row| row.node < at)]);
+                let weights = Weights { now: after.now - before.now, base: after.base - before.base };
+                if weights.now < least {
+                    node = found.end;
+                    continue;
+                }
+                let label = if node == 0 { rows[0].thread_label } else { found.label };
+                blocks.push(Block { label, depth: found.depth, start: left + before.now, weights });
+                node += 1;
+            }
+            left += sums[rows.len()].now;
+        }
+        blocks
+    }
+
+    /// Every function that has any weight.
+    pub fn functions(&self) -> Vec<FunctionWeight> {
+        let mut functions: Vec<_> =
+            (0..self.labels.len() as u32).map(|label| FunctionWeight { label, ..Default::default() }).collect();
+        let mut subtrees = vec![Weights::default(); self.nodes.len()];
+        for row in self.rows.iter().filter(|row| row.node != 0) {
+            subtrees[row.node as usize] += row.weights;
+            functions[self.nodes[row.node as usize].label as usize].own += row.weights;
+        }
+        for (index, node) in self.nodes.iter().enumerate().skip(1).rev() {
+            let weights = subtrees[index];
+            subtrees[node.parent as usize] += weights;
+        }
+        let mut counted_until = vec![0; self.labels.len()];
+        for (index, node) in self.nodes.iter().enumerate().skip(1) {
+            if index as u32 >= counted_until[node.label as usize] {
+                counted_until[node.label as usize] = node.end;
+                functions[node.label as usize].total += subtrees[index];
+            }
+        }
+        functions.retain(|function| function.total != Weights::default());
+        functions
+    }
+}
+
+#[derive(Default)]
+struct Labels {
+    all: Vec<Label>,
+    ids: FxHashMap<(Name, bool), u32>,
+}
+
+impl Labels {
+    fn id(&mut self, text: &str, kind: Option<Kind>, origin: Option<&Name>) -> u32 {
+        let id = *self.ids.entry((text.into(), kind.is_some())).or_insert_with_key(|(text, _)| {
+            self.all.push(Label { text: text.clone(), kind, origin: origin.cloned() });
+            self.all.len() as u32 - 1
+        });
+        self.all[id as usize].origin.take_if(|known| origin.is_some_and(|origin| origin != known));
+        id
+    }
+}
+
+/// Adds the stacks that have weight to `merged`, and returns what each of the profile's stacks became.
+fn merge(profile: &Profile, interpreter: bool, labels: &mut Labels, merged: &mut Stacks) -> Vec<StackId> {
+    let calls = profile.stacks.calls();
+    let mut weighed = vec![false; calls.len() + 1];
+    profile.totals().for_each(|(_, stack, _)| weighed[stack.0 as usize] = true);
+    let mut needed = weighed.clone();
+    for (index, (caller, _)) in calls.iter().enumerate().rev() {
+        needed[caller.0 as usize] |= needed[index + 1];
+    }
+    let mut known = vec![None; profile.stacks.locations().len()];
+    let mut index = 0;
+    // A hidden frame shows where it is innermost, so a stack has one id as a leaf and one as a caller.
+    let both = profile.stacks.derive((StackId::EMPTY, StackId::EMPTY), |(_, caller), id| {
+        index += 1;
+        if !needed[index] {
+            return (caller, caller);
+        }
+        let (label, hidden) = *known[id.0 as usize].get_or_insert_with(|| {
+            let location = profile.stacks.location(id);
+            let origin = location.module.as_ref().or(location.file.as_ref());
+            (labels.id(&location.label(), Some(location.kind), origin), !interpreter && is_interpreter_call(location))
+        });
+        let leaf = if hidden && !weighed[index] { caller } else { merged.call(caller, LocationId(label)) };
+        (leaf, if hidden { caller } else { leaf })
+    });
+    both.into_iter().map(|(leaf, _)| leaf).collect()
+}
+
+/// A function by which CPython only gets from one call to the next.
+fn is_interpreter_call(location: &Location) -> bool {
+    const PREFIXES: [&str; 24] = [
+        "PyEval_Eval",
+        "PyEval_Vector",
+        "PyObject_Call",
+        "PyObject_FastCall",
+        "PyObject_MakeTpCall",
+        "PyObject_Vectorcall",
+        "PyVectorcall_",
+        "PyFunction_Vectorcall",
+        "PyRun_",
+        "Py_RunMain",
+        "Py_BytesMain",
+        "TAIL_CALL_",
+        "call_function",
+        "cfunction_",
+        "do_call_core",
+        "function_code_fastcall",
+        "method_vectorcall",
+        "object_vacall",
+        "pymain_",
+        "pyrun_",
+        "run_eval_code_obj",
+        "run_mod",
+        "slot_tp_call",
+        "vectorcall_",
+    ];
+    let name = location.name.trim_start_matches('_');
+    let in_python = location.module.as_ref().is_some_and(|module| module.contains("python"));
+    in_python && PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+}
+
+/// Each label's place in order of text.
+fn alphabetical(labels: &[Label]) -> Vec<u32> {
+    let mut sorted: Vec<usize> = (0..labels.len()).collect();
+    sorted.sort_by_key(|&id| &labels[id].text);
+    let mut order = vec![0; labels.len()];
+    sorted.into_iter().zip(0..).for_each(|(id, place)| order[id] = place);
+    order
+}
+
+/// The nodes, and where each merged stack is among them. It uses no recursion, as a stack may have any depth.
+fn in_preorder(merged: &Stacks, labels: &[Label]) -> (Vec<Node>, Vec<u32>) {
+    let (calls, order) = (merged.calls(), alphabetical(labels));
+    let mut sizes = vec![1; calls.len() + 1];
+    for (index, (caller, _)) in calls.iter().enumerate().rev() {
+        sizes[caller.0 as usize] += sizes[index + 1];
+    }
+    // A caller's id is below its callees', so this order places every caller before them.
+    let mut sorted: Vec<_> =
+        calls.iter().zip(1..).map(|((caller, label), id)| (caller.0, order[label.0 as usize], id)).collect();
+    sorted.sort_unstable();
+    let mut nodes = vec![Node { end: sizes[0], ..Node::default() }; sizes.len()];
+    let mut positions = vec![0; sizes.len()];
+    for siblings in sorted.chunk_by(|a, b| a.0 == b.0) {
+        let parent = positions[siblings[0].0 as usize];
+        let (depth, mut position) = (nodes[parent as usize].depth + 1, parent + 1);
+        for &(.., id) in siblings {
+            let end = position + sizes[id];
+            nodes[position as usize] = Node { label: calls[id - 1].1.0, parent, depth, end };
+            positions[id] = std::mem::replace(&mut position, end);
+        }
+    }
+    (nodes, positions)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn profile(folded: &str) -> Profile {
+        Profile::from_folded(folded.as_bytes()).unwrap()
+    }
+
+    #[test]
+    fn boxes_lie_side_by_side_in_order_of_text() {
+        let tree = CallTree::new(&profile("u;z 1\nt;b;c 2\nt;a 3\nt;b 4\nt 5"), None, true);
+        let blocks = tree.flame(0.1);
+        let blocks: Vec<_> =
+            blocks.iter().map(|b| (&*tree.label(b.label).text, b.depth, b.start, b.weights.now)).collect();
+        assert_eq!(blocks[..4], [("t", 0, 0, 14), ("a", 1, 5, 3), ("b", 1, 8, 6), ("c", 2, 12, 2)]);
+        assert_eq!(tree.flame(0.2).len(), 3);
+    }
+
+    #[test]
+    fn recursion_counts_once_and_the_base_is_matched_by_text() {
+        let tree = CallTree::new(&profile("t;f;g;f 3\nt;h;f 1"), Some(&profile("t;h 9\nt;f 1")), true);
+        let f = tree.functions().into_iter().find(|function| &*tree.label(function.label).text == "f").unwrap();
+        assert_eq!((f.own, f.total), (Weights { now: 4, base: 1 }, Weights { now: 4, base: 1 }));
+        assert_eq!(tree.growth(f.total), 0.9);
+    }
+
+    #[test]
+    fn a_very_deep_stack_needs_no_deep_recursion() {
+        let tree = CallTree::new(&profile(&format!("t{} 1", ";f".repeat(200_000))), None, true);
+        assert_eq!(tree.flame(0.5).len(), 200_001);
+    }
+}

@@ -1,0 +1,7 @@
+//! Where the weight of a profile lies, and how that differs between profiles and between ranks.
+
+mod call_tree;
+mod ranks;
+
+pub use call_tree::{Block, CallTree, FunctionWeight, Label, Node, Row, Weights};
+pub use ranks::{Loss, RankTime, Ranks, Straggler};

@@ -1,0 +1,49 @@
+//! Opens the files that `report` takes, telling each kind by its first bytes.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+use model::profile::Profile;
+use model::recording;
+
+const KINDS: &str = "a recording, perf.data or folded stacks";
+
+/// All the files as one profile, with only the samples in `window`.
+pub fn merged(paths: &[PathBuf], window: &Range<u64>) -> anyhow::Result<Profile> {
+    let mut all: Option<Profile> = None;
+    for path in paths {
+        let mut profile = open(path, window).with_context(|| format!("cannot read {}", path.display()))?;
+        if paths.len() > 1 {
+            profile.quality.notices.iter_mut().for_each(|notice| *notice = format!("{}: {notice}", path.display()));
+        }
+        match &mut all {
+            Some(all) => all.merge(profile).with_context(|| format!("cannot add {}", path.display()))?,
+            None => all = Some(profile),
+        }
+    }
+    all.context("name a file to report on")
+}
+
+fn open(path: &Path, window: &Range<u64>) -> anyhow::Result<Profile> {
+    let mut file: Box<dyn Read> =
+        if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+    let mut start = Vec::new();
+    file.by_ref().take(512).read_to_end(&mut start)?;
+    let input = BufReader::with_capacity(1 << 16, start.chain(file));
+    match &start[..] {
+        [] => bail!("it is empty"),
+        [first, ..] if *first == recording::MAGIC[0] => Ok(recording::read(input, window.clone())?),
+        _ => folded(input, window),
+    }
+}
+
+fn folded(input: impl BufRead, window: &Range<u64>) -> anyhow::Result<Profile> {
+    let profile = Profile::from_folded(input).with_context(|| format!("it is not {KINDS}"))?;
+    if *window != model::profile::ALL_TIME {
+        bail!("folded stacks have no times, so --from and --to cannot select from them");
+    }
+    Ok(profile)
+}

@@ -1,0 +1,185 @@
+//! `stallscope report`: a recording, shown or exported.
+
+mod input;
+
+use std::fs::File;
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use analysis::profile::CallTree;
+use anyhow::{Context, bail};
+use clap::ValueEnum;
+use clap::error::ErrorKind;
+use model::profile::{ALL_TIME, Profile};
+use report::profile::{firefox, folded, html, pprof, summary, svg};
+
+use crate::{duration, output};
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  stallscope report stallscope.rec                      a summary, as text
+  stallscope report stallscope.rec -o flame.html        a flame graph to open in a browser
+  stallscope report long.rec --from 2h --to 2h10m       ten minutes of a long recording
+  stallscope report new.rec --base old.rec -o diff.html what has changed
+  stallscope report rank-*.rec                          which rank is the straggler, and why")]
+pub struct Arguments {
+    /// Recordings, perf.data files or folded stacks; several merge, and - is standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The default follows the name given to -o, and is otherwise text
+    #[arg(long, value_enum, ignore_case = true)]
+    format: Option<Format>,
+    /// Write to this file instead of standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Leave out what came before this time, counted from the start of each file
+    #[arg(long, value_name = "D", value_parser = duration::parse)]
+    from: Option<Duration>,
+    /// Leave out what came after this time
+    #[arg(long, value_name = "D", value_parser = duration::parse)]
+    to: Option<Duration>,
+    /// Compare with the whole of this profile; repeat it to merge several
+    #[arg(long, value_name = "FILE")]
+    base: Vec<PathBuf>,
+    /// Keep only the threads whose label holds this text
+    #[arg(long, value_name = "TEXT")]
+    thread: Option<String>,
+    /// Keep only these ranks
+    #[arg(long, value_name = "N,N", value_delimiter = ',')]
+    rank: Vec<u32>,
+    /// Show CPython's own calls between Python frames in text, html and svg; the other formats always have them
+    #[arg(long)]
+    all: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Format {
+    /// A summary: hot paths, functions, and the straggler among ranks
+    Text,
+    /// One page to zoom, search and filter (.html)
+    Html,
+    /// A flame graph as a picture (.svg)
+    Svg,
+    /// One line for each stack (.folded)
+    Folded,
+    /// For `go tool pprof` (.pprof, .pb.gz)
+    Pprof,
+    /// For the Firefox Profiler (.json)
+    Firefox,
+}
+
+impl Format {
+    fn of(path: &Path) -> Option<Self> {
+        match &*path.extension()?.to_str()?.to_lowercase() {
+            "html" | "htm" => Some(Self::Html),
+            "svg" => Some(Self::Svg),
+            "folded" | "collapsed" => Some(Self::Folded),
+            "pprof" | "pb" | "gz" => Some(Self::Pprof),
+            "json" => Some(Self::Firefox),
+            _ => None,
+        }
+    }
+}
+
+pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
+    let path = arguments.output.as_deref().filter(|&path| path != Path::new("-"));
+    let format = arguments.format.or(path.and_then(Format::of)).unwrap_or(Format::Text);
+    let micros = |time: Duration| time.as_micros() as u64;
+    let window = arguments.from.map_or(ALL_TIME.start, micros)..arguments.to.map_or(ALL_TIME.end, micros);
+    if window.is_empty() {
+        wrong_usage("--from must be earlier than --to");
+    } else if format == Format::Firefox && !arguments.base.is_empty() {
+        wrong_usage("the Firefox format cannot hold a comparison; use --format html, or drop --base");
+    } else if format == Format::Pprof && path.is_none() && io::stdout().is_terminal() {
+        wrong_usage("pprof is a binary format; name a file with -o");
+    }
+    if let Some(path) = path {
+        refuse_to_replace_input(path, &arguments)?;
+    }
+
+    let mut profile = input::merged(&arguments.files, &window)?;
+    if window.start > profile.duration_us {
+        let length = report::terminal::duration(Duration::from_micros(profile.duration_us));
+        bail!("--from is past the end of the profile, which is {length} long");
+    }
+    let mut base = (!arguments.base.is_empty()).then(|| input::merged(&arguments.base, &ALL_TIME)).transpose()?;
+    if let Some(base) = &mut base {
+        profile.agree_on_unit(base).context("cannot compare with the base")?;
+        keep_chosen_threads(base, &arguments).context("in the base")?;
+    }
+    keep_chosen_threads(&mut profile, &arguments)?;
+    let notices = profile.quality.notices.iter().chain(base.iter().flat_map(|base| &base.quality.notices));
+    notices.for_each(|notice| output::warning(notice));
+    if format == Format::Firefox && profile.timeline().is_thinned() {
+        output::warning("this holds a weighted random share of the samples; --from and --to select a part in full");
+    }
+
+    let write = |out: &mut dyn Write| write(out, format, &profile, base.as_ref(), arguments.all);
+    match path {
+        Some(path) => save(path, format, write).with_context(|| format!("cannot write {}", path.display()))?,
+        None if format == Format::Text => output::styled(write)?,
+        None => output::plain(write)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn wrong_usage(message: &str) -> ! {
+    clap::Error::raw(ErrorKind::ArgumentConflict, format!("{message}\n")).exit()
+}
+
+/// A report can be made again, but what it is made from cannot.
+fn refuse_to_replace_input(path: &Path, arguments: &Arguments) -> anyhow::Result<()> {
+    let identity =
+        |path: &Path| path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()));
+    let Some(existing) = identity(path) else { return Ok(()) };
+    let mut start = [0; 8];
+    let _ = File::open(path).and_then(|mut file| io::Read::read_exact(&mut file, &mut start));
+    let mut inputs = arguments.files.iter().chain(&arguments.base);
+    if [model::recording::MAGIC, b"PERFILE2"].contains(&&start) || inputs.any(|input| identity(input) == Some(existing))
+    {
+        bail!("{} holds a profile, which the report would destroy; give -o another name", path.display());
+    }
+    Ok(())
+}
+
+fn keep_chosen_threads(profile: &mut Profile, arguments: &Arguments) -> anyhow::Result<()> {
+    if arguments.thread.is_none() && arguments.rank.is_empty() {
+        return Ok(());
+    }
+    let text = arguments.thread.as_deref().unwrap_or("").to_lowercase();
+    let kept = profile.threads.iter().zip(profile.labels()).map(|(thread, label)| {
+        let rank = profile.processes[thread.process.0 as usize].rank;
+        let in_rank = arguments.rank.is_empty() || rank.is_some_and(|rank| arguments.rank.contains(&rank));
+        in_rank && label.to_lowercase().contains(&text)
+    });
+    let kept: Vec<bool> = kept.collect();
+    if !kept.contains(&true) {
+        bail!("no thread matches --thread and --rank; the report without them lists the threads and ranks");
+    }
+    profile.keep_threads(|thread| kept[thread.0 as usize]);
+    Ok(())
+}
+
+fn write(out: &mut dyn Write, format: Format, profile: &Profile, base: Option<&Profile>, all: bool) -> io::Result<()> {
+    let tree = || CallTree::new(profile, base, all || format == Format::Folded);
+    match format {
+        Format::Text => summary::write(out, profile, &tree()),
+        Format::Html => html::write(out, profile, base, &tree()),
+        Format::Svg => svg::write(out, profile, &tree()),
+        Format::Folded => folded::write(out, &tree()),
+        Format::Pprof => pprof::write(out, profile, base),
+        Format::Firefox => firefox::write(out, profile),
+    }
+}
+
+fn save(path: &Path, format: Format, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    let file = File::create(path)?;
+    let file: Box<dyn Write> =
+        if format == Format::Text { Box::new(anstream::StripStream::new(file)) } else { Box::new(file) };
+    let mut out = BufWriter::with_capacity(1 << 16, file);
+    write(&mut out).and_then(|()| out.flush())
+}

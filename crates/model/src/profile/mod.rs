@@ -1,0 +1,358 @@
+//! Weighted stacks by thread, rank and time: what every input of `report` becomes.
+
+mod folded;
+mod labels;
+mod stacks;
+mod timeline;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+pub use folded::FoldedError;
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+pub use stacks::{Kind, Location, LocationId, StackId, Stacks};
+pub use timeline::Timeline;
+
+use crate::Name;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Unit {
+    Samples,
+    Nanoseconds,
+    Bytes,
+}
+
+/// What the weights of a profile count.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Measure {
+    /// In words for the user, such as `CPU time` or `device memory`.
+    pub subject: String,
+    pub unit: Unit,
+    /// The time that one sample stands for, where that is known.
+    pub period_ns: Option<u64>,
+}
+
+impl Measure {
+    pub fn samples(subject: &str, period_ns: Option<u64>) -> Self {
+        Self { subject: subject.into(), unit: Unit::Samples, period_ns }
+    }
+
+    pub fn new(subject: &str, unit: Unit) -> Self {
+        Self { subject: subject.into(), unit, period_ns: None }
+    }
+
+    /// The time that a weight of one stands for.
+    pub fn nanoseconds(&self) -> Option<u64> {
+        match self.unit {
+            Unit::Samples => self.period_ns.filter(|&period| period > 0),
+            Unit::Nanoseconds => Some(1),
+            Unit::Bytes => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ProcessId(pub u32);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ThreadId(pub u32);
+
+/// One program in one process: an exec starts another.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Process {
+    pub pid: u32,
+    pub host: String,
+    pub rank: Option<u32>,
+    pub name: String,
+    pub command: Vec<String>,
+    /// The length of the input that this process came from; `Profile::merge` fills it in.
+    #[serde(skip)]
+    pub observed_us: Option<u64>,
+}
+
+/// Where a thread's name came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Naming {
+    Own,
+    /// It was seen to start, and has not been named since.
+    Inherited,
+    /// It was there before we looked.
+    #[serde(other)]
+    Unknown,
+}
+
+/// A thread, or anything else that does one thing at a time, such as a GPU stream.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Thread {
+    pub process: ProcessId,
+    /// Zero for what is no thread of the kernel's.
+    pub tid: u32,
+    pub name: Name,
+    pub naming: Naming,
+    /// The function that the thread was started to run.
+    pub entry: Option<Name>,
+}
+
+impl Thread {
+    pub fn named(process: ProcessId, tid: u32, name: &str) -> Self {
+        Self { process, tid, name: name.into(), naming: Naming::Own, entry: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sample {
+    /// From the start of the input; zero where the input has no times.
+    pub time_us: u64,
+    pub weight: u64,
+    pub thread: ThreadId,
+    pub stack: StackId,
+}
+
+/// How far a profile can be trusted.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Quality {
+    /// Samples that were taken and never read.
+    pub lost: u64,
+    /// What stacks lacked, in words for the user, and in how many samples.
+    pub gaps: BTreeMap<String, u64>,
+    pub notices: Vec<String>,
+}
+
+impl Quality {
+    pub fn add(&mut self, other: Self) {
+        self.lost = self.lost.saturating_add(other.lost);
+        for (gap, samples) in other.gaps {
+            let sum = self.gaps.entry(gap).or_default();
+            *sum = sum.saturating_add(samples);
+        }
+        other.notices.into_iter().for_each(|notice| self.notice(notice));
+    }
+
+    pub fn notice(&mut self, notice: String) {
+        const MOST_NOTICES: usize = 100;
+        if self.notices.len() < MOST_NOTICES && !self.notices.contains(&notice) {
+            self.notices.push(notice);
+        }
+    }
+}
+
+/// The times, in microseconds, of a profile that selects nothing out.
+pub const ALL_TIME: Range<u64> = 0..u64::MAX;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0} and {1} cannot be added up; report on them one at a time")]
+pub struct DifferentUnits(String, String);
+
+#[derive(Clone, Debug)]
+pub struct Profile {
+    pub measure: Measure,
+    pub processes: Vec<Process>,
+    pub threads: Vec<Thread>,
+    pub stacks: Stacks,
+    /// Milliseconds since the Unix epoch; zero if unknown.
+    pub started_at_ms: u64,
+    /// The length of the whole input; zero if it has no times. `add` stretches it to cover each sample.
+    pub duration_us: u64,
+    /// `add` drops the samples outside these times.
+    pub window: Range<u64>,
+    pub quality: Quality,
+    totals: FxHashMap<(ThreadId, StackId), u64>,
+    total: u64,
+    timeline: Timeline,
+}
+
+impl Profile {
+    pub fn new(measure: Measure) -> Self {
+        Self {
+            measure,
+            processes: Vec::new(),
+            threads: Vec::new(),
+            stacks: Stacks::default(),
+            started_at_ms: 0,
+            duration_us: 0,
+            window: ALL_TIME,
+            quality: Quality::default(),
+            totals: FxHashMap::default(),
+            total: 0,
+            timeline: Timeline::default(),
+        }
+    }
+
+    pub fn add_process(&mut self, process: Process) -> ProcessId {
+        self.processes.push(process);
+        ProcessId(self.processes.len() as u32 - 1)
+    }
+
+    pub fn add_thread(&mut self, thread: Thread) -> ThreadId {
+        self.threads.push(thread);
+        ThreadId(self.threads.len() as u32 - 1)
+    }
+
+    pub fn add(&mut self, mut sample: Sample) {
+        self.duration_us = self.duration_us.max(sample.time_us);
+        sample.weight = self.room_for(sample.weight);
+        if sample.weight > 0 && self.window.contains(&sample.time_us) {
+            self.add_total(sample.thread, sample.stack, sample.weight);
+            self.timeline.push(sample);
+        }
+    }
+
+    /// Keeps the total, and so every sum of weights, within a signed 64-bit number.
+    fn room_for(&self, weight: u64) -> u64 {
+        weight.min(i64::MAX as u64 - self.total)
+    }
+
+    fn add_total(&mut self, thread: ThreadId, stack: StackId, weight: u64) {
+        let weight = self.room_for(weight);
+        *self.totals.entry((thread, stack)).or_default() += weight;
+        self.total += weight;
+    }
+
+    /// The exact weight of each stack in each thread.
+    pub fn totals(&self) -> impl Iterator<Item = (ThreadId, StackId, u64)> + '_ {
+        self.totals.iter().map(|(&(thread, stack), &weight)| (thread, stack, weight))
+    }
+
+    pub fn total(&self) -> u64 {
+        self.total
+    }
+
+    pub fn timeline(&self) -> &Timeline {
+        &self.timeline
+    }
+
+    pub fn thread(&self, id: ThreadId) -> &Thread {
+        &self.threads[id.0 as usize]
+    }
+
+    pub fn process_of(&self, thread: ThreadId) -> &Process {
+        &self.processes[self.thread(thread).process.0 as usize]
+    }
+
+    /// The times that the profile covers: its input's, within the window.
+    pub fn span(&self) -> Range<u64> {
+        self.window.start.min(self.duration_us)..self.window.end.min(self.duration_us)
+    }
+
+    pub fn span_us(&self) -> u64 {
+        self.span().end.saturating_sub(self.span().start)
+    }
+
+    /// The weight of the stacks under `[truncated]`.
+    pub fn truncated(&self) -> u64 {
+        let truncated = self.stacks.holding(Location::is_truncated);
+        self.totals().filter(|(_, stack, _)| truncated[stack.0 as usize]).map(|(.., weight)| weight).sum()
+    }
+
+    /// Moves the start of the window, for a view that rolls on.
+    pub fn forget_before(&mut self, time_us: u64) {
+        self.window.start = time_us;
+        self.timeline.retain(|sample| sample.time_us >= time_us);
+        (self.totals, self.total) = Default::default();
+        for index in 0..self.timeline.samples().len() {
+            let sample = self.timeline.samples()[index];
+            self.add_total(sample.thread, sample.stack, sample.weight);
+        }
+    }
+
+    /// Drops the weight of every other thread.
+    pub fn keep_threads(&mut self, keep: impl Fn(ThreadId) -> bool) {
+        self.totals.retain(|&(thread, _), _| keep(thread));
+        self.total = self.totals.values().sum();
+        self.timeline.retain(|sample| keep(sample.thread));
+    }
+
+    /// Adds another input. The times of each count from its own start, since the clocks of hosts differ.
+    pub fn merge(&mut self, mut other: Self) -> Result<(), DifferentUnits> {
+        self.agree_on_unit(&mut other)?;
+        for profile in [&mut *self, &mut other] {
+            let observed_us = profile.span_us();
+            profile.processes.iter_mut().for_each(|process| _ = process.observed_us.get_or_insert(observed_us));
+        }
+        if !self.measure.subject.contains(&other.measure.subject) {
+            self.measure.subject = format!("{} and {}", self.measure.subject, other.measure.subject);
+        }
+        self.duration_us = self.duration_us.max(other.duration_us);
+        self.quality.add(other.quality);
+
+        let (processes, threads) = (self.processes.len() as u32, self.threads.len() as u32);
+        self.processes.extend(other.processes);
+        let moved = |thread: Thread| Thread { process: ProcessId(thread.process.0 + processes), ..thread };
+        self.threads.extend(other.threads.into_iter().map(moved));
+        let locations: Vec<_> = other.stacks.locations().iter().map(|found| self.stacks.location_id(found)).collect();
+        let stacks =
+            other.stacks.derive(StackId::EMPTY, |caller, id| self.stacks.call(caller, locations[id.0 as usize]));
+        for ((thread, stack), weight) in other.totals {
+            self.add_total(ThreadId(thread.0 + threads), stacks[stack.0 as usize], weight);
+        }
+        self.timeline.append(other.timeline, |sample| Sample {
+            thread: ThreadId(sample.thread.0 + threads),
+            stack: stacks[sample.stack.0 as usize],
+            ..sample
+        });
+        Ok(())
+    }
+
+    /// Turns both profiles' weights into time where they are times in different units.
+    pub fn agree_on_unit(&mut self, other: &mut Self) -> Result<(), DifferentUnits> {
+        match (self.measure.nanoseconds(), other.measure.nanoseconds()) {
+            (Some(ours), Some(theirs)) if ours != theirs || self.measure.unit != other.measure.unit => {
+                self.turn_into_time(ours);
+                other.turn_into_time(theirs);
+            }
+            _ if self.measure.unit != other.measure.unit => {
+                return Err(DifferentUnits(self.measure.subject.clone(), other.measure.subject.clone()));
+            }
+            (ours, theirs) if ours != theirs => (self.measure.period_ns, other.measure.period_ns) = (None, None),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn turn_into_time(&mut self, nanoseconds: u64) {
+        self.measure = Measure::new(&self.measure.subject, Unit::Nanoseconds);
+        if nanoseconds > 1 {
+            self.timeline.scale(nanoseconds);
+            self.total = 0;
+            for ((thread, stack), weight) in std::mem::take(&mut self.totals) {
+                self.add_total(thread, stack, weight.saturating_mul(nanoseconds));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn one_sample(measure: Measure, weight: u64) -> Profile {
+        let mut profile = Profile::new(measure);
+        let process = profile.add_process(Process::default());
+        let thread = profile.add_thread(Thread::named(process, 1, "main"));
+        let stack = profile.stacks.push(StackId::EMPTY, &Location::new(Kind::Native, "work"));
+        profile.add(Sample { time_us: 5, weight, thread, stack });
+        profile
+    }
+
+    #[test]
+    fn samples_at_different_rates_add_up_as_time() {
+        let mut profile = one_sample(Measure::samples("CPU time", Some(1000)), 2);
+        profile.merge(one_sample(Measure::samples("CPU time", Some(10)), 3)).unwrap();
+        profile.merge(one_sample(Measure::new("GPU time", Unit::Nanoseconds), 7)).unwrap();
+        assert_eq!(profile.measure, Measure::new("CPU time and GPU time", Unit::Nanoseconds));
+        assert_eq!((profile.total(), profile.stacks.calls().len(), profile.threads.len()), (2037, 1, 3));
+        assert!(profile.merge(one_sample(Measure::new("memory", Unit::Bytes), 1)).is_err());
+    }
+
+    #[test]
+    fn the_total_cannot_overflow() {
+        let mut profile = one_sample(Measure::samples("samples", None), u64::MAX);
+        profile.merge(profile.clone()).unwrap();
+        assert_eq!(profile.total(), i64::MAX as u64);
+    }
+}

@@ -1,0 +1,115 @@
+//! The sentences that every view of a profile shares. They hold names from the target, so escape them.
+
+use std::time::Duration;
+
+use analysis::profile::{CallTree, Label, Ranks, Straggler};
+use model::profile::{Kind, Measure, Profile, Unit};
+
+use crate::terminal::{count, duration, size};
+
+/// A weight as time, bytes or samples.
+pub fn amount(measure: &Measure, weight: u64) -> String {
+    match (measure.nanoseconds(), measure.unit) {
+        (Some(each), _) => duration(Duration::from_nanos(weight.saturating_mul(each))),
+        (None, Unit::Bytes) => size(weight),
+        (None, _) => count(weight as usize, "sample"),
+    }
+}
+
+/// `CPU time of python train.py`.
+pub fn title(profile: &Profile) -> String {
+    const LONGEST: usize = 80;
+    let mut subject = profile.measure.subject.chars();
+    let subject: String = subject.next().into_iter().flat_map(char::to_uppercase).chain(subject).collect();
+    let Some(first) = profile.processes.iter().find(|process| !process.name.is_empty()) else { return subject };
+    let program = first.command.first().and_then(|path| path.rsplit('/').next()).unwrap_or(&first.name);
+    let command = first.command.iter().skip(1).fold(program.to_owned(), |line, word| line + " " + word);
+    format!("{subject} of {}", shortened(&command, LONGEST))
+}
+
+pub fn shortened(text: &str, longest: usize) -> String {
+    match text.char_indices().nth(longest) {
+        Some(_) => text.chars().take(longest.saturating_sub(1)).chain(['…']).collect(),
+        None => text.into(),
+    }
+}
+
+/// `19.8 s in 1980 samples at 99 Hz over 10.0 s, 2 threads`.
+pub fn extent(profile: &Profile) -> String {
+    let mut text = amount(&profile.measure, profile.total());
+    if let (Unit::Samples, Some(period)) = (profile.measure.unit, profile.measure.nanoseconds()) {
+        text += &format!(" in {} at {:.0} Hz", count(profile.total() as usize, "sample"), 1e9 / period as f64);
+    }
+    let time = |us| duration(Duration::from_micros(us));
+    match profile.span() {
+        span if span.is_empty() => {}
+        span if span.start == 0 => text += &format!(" over {}", time(span.end)),
+        span => text += &format!(" from {} to {}", time(span.start), time(span.end)),
+    }
+    let threads: rustc_hash::FxHashSet<_> = profile.totals().map(|(thread, ..)| thread).collect();
+    let processes =
+        threads.iter().map(|&thread| profile.process_of(thread)).map(|process| (&process.host, process.pid));
+    text += &format!(", {}", count(threads.len(), "thread"));
+    match processes.collect::<rustc_hash::FxHashSet<_>>().len() {
+        0 | 1 => text,
+        processes => format!("{text} in {}", count(processes, "process")),
+    }
+}
+
+/// `99.8% of stacks complete, 0 samples lost`. It never rounds up to 100%.
+pub fn completeness(total: u64, truncated: u64, lost: u64) -> String {
+    let permille = u128::from(total - truncated) * 1000 / u128::from(total.max(1));
+    format!("{}.{}% of stacks complete, {} lost", permille / 10, permille % 10, count(lost as usize, "sample"))
+}
+
+/// What stacks lacked, commonest first.
+pub fn gaps(quality: &model::profile::Quality) -> Vec<String> {
+    const MOST: usize = 8;
+    let mut gaps: Vec<_> = quality.gaps.iter().collect();
+    gaps.sort_by_key(|&(_, samples)| std::cmp::Reverse(samples));
+    let lines = gaps.iter().take(MOST).map(|&(gap, &samples)| format!("{}: {gap}", count(samples as usize, "sample")));
+    lines.chain((gaps.len() > MOST).then(|| format!("and {}", count(gaps.len() - MOST, "rarer gap")))).collect()
+}
+
+/// The verdict on ranks, and then one line for each place where the straggler loses time.
+pub fn verdict(profile: &Profile, tree: &CallTree, ranks: &Ranks) -> Vec<String> {
+    let Some(Straggler { time, others_working, others_waiting, losses }) = &ranks.straggler else {
+        return vec![format!("No straggler: none of the {} ranks stands out.", ranks.times.len())];
+    };
+    let amount = |weight: f64| amount(&profile.measure, weight as u64);
+    let hosts: Vec<&str> = time.hosts.iter().map(String::as_str).filter(|host| !host.is_empty()).collect();
+    let place = if hosts.is_empty() { String::new() } else { format!(" on {}", hosts.join(", ")) };
+    let mut lines = vec![format!(
+        "Straggler: rank {}{place}. It works for {} and waits {} for {}; a typical rank works for {} and waits for {}.",
+        time.rank,
+        amount(time.working),
+        if ranks.in_collectives { "in collectives" } else { "on locks, pipes and sockets" },
+        amount(time.waiting),
+        amount(*others_working),
+        amount(*others_waiting),
+    )];
+    lines.extend(losses.iter().map(|loss| {
+        let (extra, path) = (amount(loss.weight - loss.others), telling_frames(&tree.path(loss.node)));
+        format!("It loses {extra} in {path} ({} against {})", amount(loss.weight), amount(loss.others))
+    }));
+    if losses.is_empty() {
+        lines.push("No frame here holds its extra time; `stallscope record --mode wall` shows all of it.".into());
+    }
+    lines
+}
+
+/// The last few frames, and the last few of Python however much native code follows them.
+fn telling_frames(path: &[&Label]) -> String {
+    let last_python = (0..path.len()).rev().filter(|&index| path[index].kind == Some(Kind::Python)).take(4);
+    let mut shown: Vec<usize> = last_python.collect();
+    shown.extend(path.len().saturating_sub(if shown.is_empty() { 6 } else { 2 })..path.len());
+    shown.sort_unstable();
+    shown.dedup();
+    let (mut parts, mut next) = (Vec::new(), 0);
+    for index in shown {
+        parts.extend((index > next).then(|| "…".into()));
+        parts.push(shortened(&path[index].text, 80));
+        next = index + 1;
+    }
+    parts.join(" > ")
+}
