@@ -6,6 +6,7 @@ pub mod profile;
 pub mod python;
 pub mod recording;
 mod snapshot;
+pub mod snapshot_file;
 
 pub use frame::{End, FoundBy, Frame, FrameKind, Local, Name, Stack};
 pub use memory::{Bytes, Memory, MemoryCopy};
