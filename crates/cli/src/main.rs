@@ -1,6 +1,7 @@
 //! Arguments, wiring and the terminal.
 
 mod duration;
+mod man;
 mod output;
 mod report;
 
@@ -20,6 +21,8 @@ struct Cli {
 enum Command {
     /// Show or export a recording
     Report(report::Arguments),
+    /// Write the manual pages
+    Man(man::Arguments),
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  stallscope completions bash > /etc/bash_completion.d/stallscope")]
     Completions { shell: clap_complete::Shell },
@@ -28,6 +31,7 @@ enum Command {
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Report(arguments) => report::run(arguments),
+        Command::Man(arguments) => man::run(arguments, Cli::command()),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "stallscope", &mut script);
