@@ -1,0 +1,128 @@
+//! One binary with all the sources of names for it. Each source is read when it is first needed.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use crate::debug_files::{self, Files};
+use crate::dwarf::DebugInfo;
+use crate::go::Pclntab;
+use crate::table::SymbolTable;
+use crate::{Elf, GoFrame, Place, Symbol, demangle};
+
+/// The best that a binary's names get.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail {
+    None,
+    Exported,
+    Functions,
+    Lines,
+}
+
+/// All addresses are the file's own, before the loader's bias.
+pub struct Binary {
+    pub elf: Elf,
+    path: PathBuf,
+    files: Arc<dyn Files>,
+    exported: Option<SymbolTable>,
+    separate: OnceLock<Option<(Elf, PathBuf)>>,
+    internal: OnceLock<Option<SymbolTable>>,
+    debug_info: OnceLock<Option<Mutex<DebugInfo>>>,
+    go: OnceLock<Option<Pclntab>>,
+}
+
+impl Binary {
+    /// `bias` matters only if the file was rebuilt from memory.
+    pub fn new(elf: Elf, path: PathBuf, bias: u64, files: Arc<dyn Files>) -> Self {
+        let (separate, internal, debug_info, go) = Default::default();
+        Self { exported: SymbolTable::dynamic(&elf, bias), elf, path, files, separate, internal, debug_info, go }
+    }
+
+    /// The binary if it has the section, or else its debug file if that has.
+    pub fn holder_of(&self, section: &str) -> Option<&Elf> {
+        self.holder(section).map(|(elf, _)| elf)
+    }
+
+    fn holder(&self, section: &str) -> Option<(&Elf, &PathBuf)> {
+        if self.elf.has(section) {
+            return Some((&self.elf, &self.path));
+        }
+        let find = || debug_files::separate(&self.elf, &self.path, &*self.files);
+        let (elf, path) = self.separate.get_or_init(find).as_ref()?;
+        elf.has(section).then_some((elf, path))
+    }
+
+    fn internal(&self) -> Option<&SymbolTable> {
+        let find = || match self.holder_of(".symtab") {
+            Some(elf) => SymbolTable::full(elf),
+            None => SymbolTable::partial(&debug_files::mini_debug_info(&self.elf)?),
+        };
+        self.internal.get_or_init(find).as_ref()
+    }
+
+    fn go(&self) -> Option<&Pclntab> {
+        self.go.get_or_init(|| Pclntab::find(&self.elf, || Some(self.symbol("runtime.text")?.address))).as_ref()
+    }
+
+    fn debug_info(&self) -> Option<&Mutex<DebugInfo>> {
+        let load = || {
+            let (elf, path) = self.holder(".debug_info")?;
+            DebugInfo::load(elf, debug_files::supplement(elf, path, &*self.files).as_ref()).map(Mutex::new)
+        };
+        self.debug_info.get_or_init(load).as_ref()
+    }
+
+    /// Exported symbols come first: they are few, and theirs are the public names.
+    fn search<T>(&self, search: impl Fn(&SymbolTable) -> Option<T>) -> Option<T> {
+        self.exported.as_ref().and_then(&search).or_else(|| search(self.internal()?))
+    }
+
+    /// A symbol of size 0 is only the nearest one before the address; the caller judges whether it reaches that far.
+    pub fn function_at(&self, address: u64) -> Option<Symbol> {
+        self.search(|table| table.function_at(address))
+    }
+
+    pub fn object_at(&self, address: u64) -> Option<Symbol> {
+        self.search(|table| table.object_at(address))
+    }
+
+    pub fn symbol(&self, name: &str) -> Option<Symbol> {
+        self.search(|table| table.named(name))
+    }
+
+    /// Opens no other file.
+    pub fn exported_symbol(&self, name: &str) -> Option<Symbol> {
+        self.exported.as_ref()?.named(name)
+    }
+
+    pub fn go_frame(&self, address: u64) -> Option<GoFrame> {
+        self.go()?.frame(address)
+    }
+
+    pub fn is_go(&self) -> bool {
+        self.go().is_some()
+    }
+
+    /// The functions at an address, innermost first and at least one. `symbol` names the last, if it is given.
+    pub fn places(&self, address: u64, symbol: Option<&Symbol>) -> Vec<Place> {
+        if let Some(places) = self.go().and_then(|go| go.places(address)) {
+            return places;
+        }
+        let mut places = self.debug_info().and_then(|info| Some(info.lock().ok()?.places(address))).unwrap_or_default();
+        let mut outermost = places.pop().unwrap_or_default();
+        outermost.function = symbol.map(|symbol| demangle(&symbol.name)).or(outermost.function);
+        places.push(outermost);
+        places
+    }
+
+    pub fn detail(&self) -> Detail {
+        if self.is_go() || self.holder_of(".debug_line").is_some() {
+            Detail::Lines
+        } else if self.internal().is_some() {
+            Detail::Functions
+        } else if self.exported.is_some() {
+            Detail::Exported
+        } else {
+            Detail::None
+        }
+    }
+}

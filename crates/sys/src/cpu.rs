@@ -1,0 +1,85 @@
+//! Processors: how many there are, and how many a process may use.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use crate::proc::Dir;
+
+const SYSFS: &str = "/sys/devices/system/cpu";
+const MOST_PROCESSORS: u32 = 1 << 16;
+
+/// From the kernel's list format, such as `0-3,8`.
+pub fn parse_list(list: &str) -> Vec<u32> {
+    let range = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        Some(first.parse().ok()?..=last.parse::<u32>().ok()?.min(MOST_PROCESSORS))
+    };
+    list.trim().split(',').filter_map(range).flatten().collect()
+}
+
+pub fn online() -> Vec<u32> {
+    parse_list(&std::fs::read_to_string(format!("{SYSFS}/online")).unwrap_or_default())
+}
+
+/// How many physical cores these logical processors lie on, if the kernel tells.
+pub fn physical_cores(processors: &[u32]) -> Option<usize> {
+    let siblings = |cpu| std::fs::read_to_string(format!("{SYSFS}/cpu{cpu}/topology/thread_siblings_list")).ok();
+    Some(processors.iter().map(siblings).collect::<Option<BTreeSet<_>>>()?.len())
+}
+
+/// The tightest CPU quota, in cores, on the process's cgroup and the cgroups above it.
+pub fn quota(process: &Dir) -> Option<f64> {
+    let mounts = std::fs::read_to_string("/proc/self/mountinfo").ok()?;
+    let groups = process.text("cgroup").ok()?;
+    let quotas = cpu_groups(&mounts, &groups).into_iter().filter_map(|group| quota_of(&group));
+    quotas.min_by(f64::total_cmp)
+}
+
+/// The folders of the process's CPU cgroup and its ancestors, under either version of cgroups.
+fn cpu_groups(mounts: &str, groups: &str) -> Vec<PathBuf> {
+    let has_cpu = |list: &str| list.split(',').any(|controller| controller == "cpu");
+    let folders = |mount: &str| {
+        let (place, kind) = mount.split_once(" - ")?;
+        let (place, kind): (Vec<_>, Vec<_>) = (place.split(' ').collect(), kind.split(' ').collect());
+        let path = groups.lines().find_map(|line| {
+            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+            match *kind.first()? {
+                "cgroup2" => controllers.is_empty().then_some(path),
+                "cgroup" => (has_cpu(kind.get(2)?) && has_cpu(controllers)).then_some(path),
+                _ => None,
+            }
+        })?;
+        let (root, point) = (place.get(3)?, Path::new(place.get(4)?));
+        Some(Path::new(path).strip_prefix(root).ok()?.ancestors().map(|group| point.join(group)).collect::<Vec<_>>())
+    };
+    mounts.lines().filter_map(folders).flatten().collect()
+}
+
+fn quota_of(group: &Path) -> Option<f64> {
+    let read = |name| std::fs::read_to_string(group.join(name)).ok();
+    let text = read("cpu.max").or_else(|| Some(read("cpu.cfs_quota_us")? + &read("cpu.cfs_period_us")?))?;
+    // No limit is written `max` in version 2 and `-1` in version 1.
+    let mut numbers = text.split_whitespace().map(|number| number.parse::<u64>().ok());
+    Some(numbers.next()?? as f64 / numbers.next()??.max(1) as f64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_parents_quota_binds_under_both_versions() {
+        let root = tempfile::tempdir().unwrap();
+        let point = root.path().display();
+        std::fs::create_dir_all(root.path().join("job/step")).unwrap();
+        std::fs::write(root.path().join("job/step/cpu.max"), "max 100000\n").unwrap();
+        std::fs::write(root.path().join("job/cpu.max"), "150000 100000\n").unwrap();
+        std::fs::write(root.path().join("cpu.cfs_quota_us"), "50000\n").unwrap();
+        std::fs::write(root.path().join("cpu.cfs_period_us"), "100000\n").unwrap();
+        let quotas = |mount: String, groups| cpu_groups(&mount, groups).iter().map(|g| quota_of(g)).collect::<Vec<_>>();
+        assert_eq!(quotas(format!("1 2 0:3 / {point} rw - cgroup2 none rw"), "0::/job/step\n")[..2], [None, Some(1.5)]);
+        let version_1 = format!("1 2 0:3 /pod {point} rw - cgroup none rw,cpu,cpuacct");
+        assert_eq!(quotas(version_1, "5:cpuset:/other\n4:cpu,cpuacct:/pod\n"), [Some(0.5)]);
+        assert_eq!(parse_list("0-2,8\n"), [0, 1, 2, 8]);
+    }
+}

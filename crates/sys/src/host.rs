@@ -1,0 +1,38 @@
+//! Facts about this machine and our own standing on it.
+
+use std::time::Duration;
+
+pub const CAP_SYS_PTRACE: u32 = 19;
+pub const CAP_SYS_ADMIN: u32 = 21;
+
+/// A value under `/proc/sys`, such as `kernel/osrelease`.
+pub fn setting(name: &str) -> Option<String> {
+    Some(std::fs::read_to_string(format!("/proc/sys/{name}")).ok()?.trim().into())
+}
+
+pub fn name() -> String {
+    setting("kernel/hostname").unwrap_or_default()
+}
+
+pub fn user_id() -> u32 {
+    // SAFETY: takes nothing and cannot fail.
+    unsafe { libc::geteuid() }
+}
+
+pub fn has_capability(capability: u32) -> bool {
+    let status = crate::proc::Dir::of(std::process::id()).and_then(|dir| dir.status());
+    status.is_ok_and(|status| status.capabilities() >> capability & 1 == 1)
+}
+
+/// The time that a count in `/proc/PID/stat` stands for. `USER_HZ` is 100 on every processor that we run on.
+pub fn ticks(count: u64) -> Duration {
+    Duration::from_millis(count.saturating_mul(10))
+}
+
+/// On the clock that a process's start time is given by.
+pub fn uptime() -> Duration {
+    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `now` is valid for the write.
+    unsafe { libc::clock_gettime(libc::CLOCK_BOOTTIME, &mut now) };
+    Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
+}

@@ -1,0 +1,134 @@
+//! `stat`, `status` and `schedstat`.
+
+use std::fs::File;
+use std::io;
+
+const PF_KTHREAD: u64 = 0x0020_0000;
+/// PF_IO_WORKER and PF_USER_WORKER: the threads of io_uring and vhost.
+const PF_WORKER: u64 = 0x10 | 0x4000;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Stat {
+    pub name: String,
+    pub state: char,
+    pub parent: u32,
+    flags: u64,
+    /// User and system time together.
+    pub cpu_ticks: u64,
+    pub started_at_ticks: u64,
+    /// The start of the code and of the first stack, which `exec` moves.
+    pub layout: [u64; 2],
+    /// The processor that the thread last ran on.
+    pub processor: u32,
+}
+
+impl Stat {
+    pub(super) fn parse(line: &[u8]) -> Option<Self> {
+        // The name may hold anything, parentheses included.
+        let open = line.iter().position(|&byte| byte == b'(')?;
+        let close = line.iter().rposition(|&byte| byte == b')')?;
+        let mut fields = [""; 40];
+        let rest = str::from_utf8(line.get(close + 1..)?).ok()?;
+        fields[3..].iter_mut().zip(rest.split_ascii_whitespace()).for_each(|(slot, field)| *slot = field);
+        // Numbered as in proc_pid_stat(5).
+        let number = |field: usize| fields[field].parse::<u64>().unwrap_or(0);
+        Some(Self {
+            name: String::from_utf8_lossy(line.get(open + 1..close)?).into_owned(),
+            state: fields[3].chars().next()?,
+            parent: number(4) as u32,
+            flags: number(9),
+            cpu_ticks: number(14) + number(15),
+            started_at_ticks: number(22),
+            layout: [number(26), number(28)],
+            processor: number(39) as u32,
+        })
+    }
+
+    pub fn is_kernel_thread(&self) -> bool {
+        self.flags & PF_KTHREAD != 0
+    }
+
+    /// A thread of the process that the kernel runs, and that has no user stack.
+    pub fn is_kernel_worker(&self) -> bool {
+        self.flags & PF_WORKER != 0
+    }
+
+    pub fn has_exited(&self) -> bool {
+        matches!(self.state, 'Z' | 'X')
+    }
+}
+
+pub struct Status(pub(super) String);
+
+impl Status {
+    pub fn field(&self, name: &str) -> Option<&str> {
+        self.0.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
+    }
+
+    fn numbers(&self, name: &str) -> impl DoubleEndedIterator<Item = u64> {
+        self.field(name).unwrap_or("").split_whitespace().filter_map(|number| number.parse().ok())
+    }
+
+    pub fn pid(&self) -> Option<u32> {
+        self.numbers("Tgid").next().map(|pid| pid as u32)
+    }
+
+    /// The thread's id inside its own pid namespace, where that is not ours.
+    pub fn inner_id(&self) -> Option<u32> {
+        self.numbers("NSpid").skip(1).last().map(|id| id as u32)
+    }
+
+    pub fn tracer(&self) -> Option<u32> {
+        self.numbers("TracerPid").next().map(|pid| pid as u32).filter(|&pid| pid != 0)
+    }
+
+    /// The effective one.
+    pub fn user_id(&self) -> Option<u32> {
+        self.numbers("Uid").nth(1).map(|id| id as u32)
+    }
+
+    pub fn capabilities(&self) -> u64 {
+        self.field("CapEff").and_then(|mask| u64::from_str_radix(mask, 16).ok()).unwrap_or(0)
+    }
+
+    /// How often the thread has left a processor.
+    pub fn switches(&self) -> u64 {
+        self.numbers("voluntary_ctxt_switches").chain(self.numbers("nonvoluntary_ctxt_switches")).sum()
+    }
+}
+
+/// What the scheduler has given a thread so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Schedule {
+    pub cpu_ns: u64,
+    /// How often it was put on a processor. A blocked thread whose count stands still has not run.
+    pub runs: u64,
+}
+
+impl Schedule {
+    /// From an open `schedstat`, which can be read again and again.
+    pub fn read(file: &File) -> io::Result<Self> {
+        super::parse_short(file, |line| {
+            let mut numbers = str::from_utf8(line).ok()?.split_ascii_whitespace().map(|number| number.parse().ok());
+            Some(Self { cpu_ns: numbers.next()??, runs: numbers.nth(1)?? })
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_forge_fields() {
+        let stat = Stat::parse(b"7 (a) R 1 (\n\xff) S 3 7 7 0 -1 4194304 0 0 0 0 5 6 0 0 20 0 1 0 99 0 0").unwrap();
+        assert_eq!((stat.name.as_str(), stat.state, stat.parent), ("a) R 1 (\n\u{fffd}", 'S', 3));
+        assert_eq!((stat.cpu_ticks, stat.started_at_ticks), (11, 99));
+    }
+
+    #[test]
+    fn only_a_nested_namespace_gives_an_inner_id() {
+        assert_eq!(Status("NSpid:\t900\t40\t1\n".into()).inner_id(), Some(1));
+        assert_eq!(Status("NSpid:\t900\n".into()).inner_id(), None);
+    }
+}

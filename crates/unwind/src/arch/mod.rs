@@ -1,0 +1,9 @@
+//! Everything that depends on the processor: register numbers, calling conventions and instructions.
+
+#[cfg(target_arch = "x86_64")]
+mod x86_64;
+#[cfg(target_arch = "x86_64")]
+pub use x86_64::*;
+
+#[cfg(not(target_arch = "x86_64"))]
+compile_error!("stallscope supports x86-64 only; another processor needs a module in crates/unwind/src/arch");

@@ -1,0 +1,77 @@
+//! x86-64, with registers under their DWARF numbers (System V psABI, figure 3.36).
+
+mod flow;
+
+pub(crate) use flow::{Callee, Path, callee_before, depth_to_return, path_between};
+use model::Memory;
+
+use crate::Registers;
+
+pub(crate) const NAMES: [&str; 17] = [
+    "rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp", "r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15", "rip",
+];
+pub(crate) const FP: usize = 6;
+pub(crate) const SP: usize = 7;
+pub(crate) const PC: usize = 16;
+/// rbx, rbp and r12 to r15.
+pub(crate) const CALLEE_SAVED: u32 = 1 << 3 | 1 << FP | 0xf << 12;
+pub(crate) const WORD: u64 = 8;
+/// The bytes below the stack pointer that a function may use.
+pub const RED_ZONE: u64 = 128;
+
+/// `sample_regs_user` for [`Registers::from_perf`]: the general registers, without flags and segments.
+pub const PERF_REGISTER_MASK: u64 = 0xff_01ff;
+
+const NONE: usize = usize::MAX;
+const PERF_ORDER: [usize; 24] =
+    [0, 3, 2, 1, 4, 5, 6, 7, 16, NONE, NONE, NONE, NONE, NONE, NONE, NONE, 8, 9, 10, 11, 12, 13, 14, 15];
+const PT_REGS_ORDER: [usize; 20] = [15, 14, 13, 12, 6, 3, 11, 10, 9, 8, 0, 2, 1, 4, 5, NONE, 16, NONE, NONE, 7];
+const PT_REGS_SYSCALL: usize = 15;
+const SYSCALL_ARGUMENTS: [usize; 6] = [5, 4, 1, 10, 8, 9];
+const SIGCONTEXT_ORDER: [usize; 17] = [8, 9, 10, 11, 12, 13, 14, 15, 5, 4, 6, 3, 1, 0, 2, 7, 16];
+/// `uc_mcontext` in `ucontext_t`, which is where the stack pointer stands when a handler has returned.
+const SIGCONTEXT_OFFSET: u64 = 40;
+
+impl Registers {
+    /// From a perf sample that was taken with `mask` as its `sample_regs_user`.
+    pub fn from_perf(mask: u64, values: impl IntoIterator<Item = u64>) -> Self {
+        let present = PERF_ORDER.iter().enumerate().filter(|(bit, _)| mask >> bit & 1 == 1);
+        present.map(|(_, &register)| register).zip(values).collect()
+    }
+
+    /// From the kernel's `pt_regs`, the layout of ptrace, BPF and core files.
+    pub fn from_kernel(words: &[u64]) -> Self {
+        PT_REGS_ORDER.into_iter().zip(words.iter().copied()).collect()
+    }
+
+    /// From what `/proc/PID/syscall` tells of a blocked thread.
+    pub fn from_blocked(pc: u64, sp: u64, syscall_arguments: Option<[u64; 6]>) -> Self {
+        SYSCALL_ARGUMENTS.into_iter().zip(syscall_arguments.into_iter().flatten()).chain([(PC, pc), (SP, sp)]).collect()
+    }
+
+    pub(crate) fn from_signal_frame(sp: u64, memory: &dyn Memory) -> Option<Self> {
+        let slot = |index: usize| sp.wrapping_add(SIGCONTEXT_OFFSET + index as u64 * WORD);
+        SIGCONTEXT_ORDER
+            .iter()
+            .enumerate()
+            .map(|(index, &register)| Some((register, memory.u64(slot(index))?)))
+            .collect()
+    }
+}
+
+/// The number and arguments of the system call that a thread with these `pt_regs` is in.
+pub fn syscall_of(words: &[u64]) -> Option<(u64, [u64; 6])> {
+    let number = words.get(PT_REGS_SYSCALL).copied().filter(|&number| number as i64 >= 0)?;
+    let registers = Registers::from_kernel(words);
+    Some((number, SYSCALL_ARGUMENTS.map(|register| registers.get(register).unwrap_or(0))))
+}
+
+/// Whether the code calls `rt_sigreturn`. musl and Go give that trampoline no unwind rules.
+pub(crate) fn is_signal_return(code: &[u8]) -> bool {
+    code.starts_with(b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05") || code.starts_with(b"\xb8\x0f\0\0\0\x0f\x05")
+}
+
+/// Whether the code hands a function's result to `exit`, as musl's `clone` does at the root of a thread.
+pub(crate) fn is_thread_exit(code: &[u8]) -> bool {
+    code.starts_with(b"\x89\xc7\x31\xc0\xb0\x3c\x0f\x05")
+}

@@ -1,0 +1,38 @@
+//! What a walk needs to know about the target's code.
+
+use crate::Cfi;
+
+/// All addresses are the target's own.
+pub trait Code {
+    /// Whether the address is in an executable mapping.
+    fn is_code(&self, address: u64) -> bool;
+
+    /// Whether the code at the address was made at run time, and so need not follow the usual conventions.
+    fn is_generated(&self, address: u64) -> bool;
+
+    /// Instruction bytes; returns how many.
+    fn read(&self, address: u64, buffer: &mut [u8]) -> usize;
+
+    /// A global's present value, such as a GOT entry.
+    fn pointer_at(&self, address: u64) -> Option<u64>;
+
+    fn cfi(&self, address: u64) -> Option<Cfi>;
+
+    /// What a language runtime's own tables say. They come before CFI.
+    fn runtime_frame(&self, address: u64) -> Option<RuntimeFrame>;
+
+    /// By the symbol tables.
+    fn function_start(&self, address: u64) -> Option<u64>;
+
+    /// The entry point of the binary that holds the address.
+    fn entry_point(&self, address: u64) -> Option<u64>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RuntimeFrame {
+    /// Bytes between the stack pointer and the return address.
+    Sized(u64),
+    Outermost,
+    /// The function moves to another stack, so its size means nothing.
+    SwitchesStack,
+}

@@ -1,0 +1,50 @@
+//! One frame's registers. An unknown register is never zero.
+
+use crate::arch;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Registers {
+    values: [u64; arch::NAMES.len()],
+    known: u32,
+}
+
+impl Registers {
+    pub fn pc(&self) -> Option<u64> {
+        self.get(arch::PC)
+    }
+
+    pub fn sp(&self) -> Option<u64> {
+        self.get(arch::SP)
+    }
+
+    /// Whether every register that a caller can rely on is known.
+    pub fn is_full(&self) -> bool {
+        self.known & arch::CALLEE_SAVED == arch::CALLEE_SAVED
+    }
+
+    /// By DWARF number.
+    pub fn get(&self, register: usize) -> Option<u64> {
+        self.values.get(register).copied().filter(|_| self.known >> register & 1 == 1)
+    }
+
+    pub(crate) fn set(&mut self, register: usize, value: Option<u64>) {
+        if let Some(slot) = self.values.get_mut(register) {
+            *slot = value.unwrap_or(0);
+            self.known = self.known & !(1 << register) | u32::from(value.is_some()) << register;
+        }
+    }
+
+    /// What a caller still has when nothing says otherwise.
+    pub(crate) fn callee_saved(&self) -> Self {
+        Self { values: self.values, known: self.known & arch::CALLEE_SAVED }
+    }
+}
+
+/// From pairs of a DWARF number and a value. Numbers that a walk has no use for are dropped.
+impl FromIterator<(usize, u64)> for Registers {
+    fn from_iter<I: IntoIterator<Item = (usize, u64)>>(pairs: I) -> Self {
+        let mut registers = Self::default();
+        pairs.into_iter().for_each(|(register, value)| registers.set(register, Some(value)));
+        registers
+    }
+}
