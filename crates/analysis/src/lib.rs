@@ -1,3 +1,4 @@
 //! Grouping, the wait-for graph, and comparing ranks and profiles.
 
+pub mod groups;
 pub mod profile;

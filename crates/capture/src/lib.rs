@@ -1,1 +1,4 @@
 //! The sources: live dumps, the sampler, core files and the probe client.
+
+pub mod dump;
+pub mod space;

@@ -17,6 +17,10 @@ pub fn parse(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "write a duration of up to ten years, such as 500ms, 30s or 8h".into())
 }
 
+pub fn parse_positive(text: &str) -> Result<Duration, String> {
+    Some(parse(text)?).filter(|duration| !duration.is_zero()).ok_or_else(|| "it must be longer than zero".into())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,9 +1,11 @@
 //! Arguments, wiring and the terminal.
 
+mod dump;
 mod duration;
 mod man;
 mod output;
 mod report;
+mod target;
 
 use std::process::ExitCode;
 
@@ -19,6 +21,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show where every thread is now
+    Dump(dump::Arguments),
     /// Show or export a recording
     Report(report::Arguments),
     /// Write the manual pages
@@ -30,6 +34,7 @@ enum Command {
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Dump(arguments) => dump::run(arguments),
         Command::Report(arguments) => report::run(arguments),
         Command::Man(arguments) => man::run(arguments, Cli::command()),
         Command::Completions { shell } => {

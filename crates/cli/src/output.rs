@@ -4,6 +4,7 @@ use std::io::{self, BufWriter, ErrorKind, Write};
 
 use anyhow::Context;
 use report::terminal::{ALARM, CAUTION, Text};
+use serde::Serialize;
 
 /// The exit status when something that was asked for could not be read, and the rest is reported.
 pub const PARTIAL: u8 = 3;
@@ -18,8 +19,26 @@ pub fn plain(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Re
     deliver(io::stdout().lock(), write)
 }
 
+/// Writes one JSON document: `schema`, then the fields of `body`.
+pub fn json(body: &impl Serialize) -> anyhow::Result<()> {
+    #[derive(Serialize)]
+    struct Document<'a, T> {
+        schema: u32,
+        #[serde(flatten)]
+        body: &'a T,
+    }
+    let stdout = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    finish(stdout, |out| {
+        serde_json::to_writer(&mut *out, &Document { schema: model::SCHEMA, body })?;
+        out.write_all(b"\n")
+    })
+}
+
 fn deliver(stdout: impl Write, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
-    let mut out = BufWriter::with_capacity(1 << 16, stdout);
+    finish(BufWriter::with_capacity(1 << 16, stdout), |out| write(out))
+}
+
+fn finish<W: Write>(mut out: W, write: impl FnOnce(&mut W) -> io::Result<()>) -> anyhow::Result<()> {
     match write(&mut out).and_then(|()| out.flush()) {
         // The reader has what it wanted, as with `| head`.
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),

@@ -2,15 +2,19 @@
 
 mod frame;
 mod memory;
+mod motion;
 pub mod profile;
 pub mod python;
 pub mod recording;
 mod snapshot;
 pub mod snapshot_file;
+mod wait;
 
 pub use frame::{End, FoundBy, Frame, FrameKind, Local, Name, Stack};
 pub use memory::{Bytes, Memory, MemoryCopy};
+pub use motion::{Motion, Watch};
 pub use snapshot::*;
+pub use wait::{Blocker, Holder, Via, Wait};
 
 /// The `schema` field of every JSON document.
 pub const SCHEMA: u32 = 1;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::python::{PythonProcess, PythonThread};
-use crate::{End, Name, Stack};
+use crate::{End, Motion, Name, Stack, Wait, Watch};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
@@ -40,6 +40,9 @@ pub struct Process {
     pub notices: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub python: Option<PythonProcess>,
+    /// Absent after a single look.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub watch: Option<Watch>,
     pub threads: Vec<Thread>,
 }
 
@@ -54,6 +57,9 @@ pub struct Thread {
     pub end: End,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wait: Option<Wait>,
+    /// Absent after a single look.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub motion: Option<Motion>,
     /// The library of the GPU runtime that started this thread.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_runtime: Option<Name>,
@@ -72,23 +78,10 @@ impl Default for Thread {
             paused_us: 0,
             end: End::Stopped("not read".into()),
             wait: None,
+            motion: None,
             gpu_runtime: None,
             python: None,
             frames: Stack::default(),
         }
     }
-}
-
-/// What a thread that is not running waits in.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Wait {
-    /// Absent when the thread is blocked outside a system call, as in a page fault.
-    pub syscall: Option<Name>,
-    /// The file, pipe or socket of that call.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub object: Option<String>,
-    /// Kernel functions, innermost first.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub kernel_stack: Vec<Name>,
 }

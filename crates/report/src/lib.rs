@@ -1,4 +1,7 @@
 //! One module per output format.
 
+pub mod dump;
 pub mod profile;
+mod stack;
 pub mod terminal;
+mod words;

@@ -31,8 +31,24 @@ pub fn ticks(count: u64) -> Duration {
 
 /// On the clock that a process's start time is given by.
 pub fn uptime() -> Duration {
+    clock(libc::CLOCK_BOOTTIME)
+}
+
+/// The time on one of the `CLOCK_` clocks; zero if there is no such clock.
+pub fn clock(id: i32) -> Duration {
     let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `now` is valid for the write.
-    unsafe { libc::clock_gettime(libc::CLOCK_BOOTTIME, &mut now) };
+    unsafe { libc::clock_gettime(id, &mut now) };
     Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
+}
+
+/// Lets us hold as many descriptors as the hard limit allows; a large job takes several for each process.
+pub fn raise_file_limit() {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: `limit` is valid for both calls.
+    unsafe {
+        if libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) == 0 {
+            libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: limit.rlim_max, ..limit });
+        }
+    }
 }

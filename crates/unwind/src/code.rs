@@ -10,8 +10,8 @@ pub trait Code {
     /// Whether the code at the address was made at run time, and so need not follow the usual conventions.
     fn is_generated(&self, address: u64) -> bool;
 
-    /// Instruction bytes; returns how many.
-    fn read(&self, address: u64, buffer: &mut [u8]) -> usize;
+    /// Fills `buffer` with code, and returns how many bytes that is.
+    fn instructions(&self, address: u64, buffer: &mut [u8]) -> usize;
 
     /// A global's present value, such as a GOT entry.
     fn pointer_at(&self, address: u64) -> Option<u64>;

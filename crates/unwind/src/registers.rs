@@ -27,6 +27,11 @@ impl Registers {
         self.values.get(register).copied().filter(|_| self.known >> register & 1 == 1)
     }
 
+    /// Those that are known, in order of their numbers.
+    pub fn values(&self) -> impl Iterator<Item = u64> {
+        (0..self.values.len()).filter_map(|register| self.get(register))
+    }
+
     pub(crate) fn set(&mut self, register: usize, value: Option<u64>) {
         if let Some(slot) = self.values.get_mut(register) {
             *slot = value.unwrap_or(0);
@@ -35,7 +40,7 @@ impl Registers {
     }
 
     /// What a caller still has when nothing says otherwise.
-    pub(crate) fn callee_saved(&self) -> Self {
+    pub fn callee_saved(&self) -> Self {
         Self { values: self.values, known: self.known & arch::CALLEE_SAVED }
     }
 }

@@ -143,7 +143,7 @@ impl Step {
     fn find(code: &dyn Code, pc: u64, is_return_address: bool) -> Self {
         let address = pc.wrapping_sub(is_return_address.into());
         let mut bytes = [0; 16];
-        let length = code.read(pc, &mut bytes);
+        let length = code.instructions(pc, &mut bytes);
         if arch::is_signal_return(&bytes[..length]) {
             return Self::SignalReturn;
         } else if !code.is_code(address) {

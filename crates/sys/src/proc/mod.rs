@@ -54,6 +54,11 @@ impl Dir {
         Ok(String::from_utf8_lossy(&self.read(name)?).into_owned())
     }
 
+    /// The start of a file, in one system call.
+    pub fn first_page(&self, name: &str) -> io::Result<String> {
+        parse_short(&self.open(name)?, |text| Some(String::from_utf8_lossy(text).into_owned()))
+    }
+
     /// A path to one of the entries, for calls that take no directory handle.
     pub fn path(&self, name: &str) -> PathBuf {
         format!("/proc/self/fd/{}/{name}", self.handle.as_raw_fd()).into()
@@ -92,12 +97,12 @@ impl Dir {
 
     /// Kernel functions, innermost first. Needs CAP_SYS_ADMIN.
     pub fn kernel_stack(&self) -> io::Result<String> {
-        parse_short(&self.open("stack")?, |text| Some(String::from_utf8_lossy(text).into_owned()))
+        self.first_page("stack")
     }
 
     /// The one kernel function that anyone who may read the thread is told.
     pub fn wait_channel(&self) -> io::Result<String> {
-        parse_short(&self.open("wchan")?, |text| Some(String::from_utf8_lossy(text).into_owned()))
+        self.first_page("wchan")
     }
 
     /// The sockets of the process's network namespace.

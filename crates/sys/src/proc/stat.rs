@@ -87,6 +87,11 @@ impl Status {
         self.numbers("Uid").nth(1).map(|id| id as u32)
     }
 
+    /// The size of the descriptor table, which is at least the number of open files.
+    pub fn descriptor_room(&self) -> u64 {
+        self.numbers("FDSize").next().unwrap_or(u64::MAX)
+    }
+
     pub fn capabilities(&self) -> u64 {
         self.field("CapEff").and_then(|mask| u64::from_str_radix(mask, 16).ok()).unwrap_or(0)
     }

@@ -40,7 +40,8 @@ pub enum Callee {
 /// What the instruction that ends at `address` calls, if it is a call.
 pub fn callee_before(code: &dyn Code, address: u64) -> Option<Callee> {
     let mut bytes = [0; 8];
-    let available = (2..=8).rev().find(|&n| code.read(address.wrapping_sub(n as u64), &mut bytes[8 - n..]) == n)?;
+    let available =
+        (2..=8).rev().find(|&n| code.instructions(address.wrapping_sub(n as u64), &mut bytes[8 - n..]) == n)?;
     // Instructions cannot be decoded backwards, so try each length, the least ambiguous first.
     [5, 6, 2, 3, 4, 7, 8].into_iter().filter(|&length| length <= available).find_map(|length| {
         let start = address.wrapping_sub(length as u64);
@@ -164,7 +165,7 @@ impl Window<'_> {
     fn decode(&mut self, address: u64) -> Instruction {
         if address.wrapping_sub(self.start).saturating_add(LONGEST_INSTRUCTION as u64) > self.length as u64 {
             self.start = address;
-            self.length = self.code.read(address, &mut self.bytes);
+            self.length = self.code.instructions(address, &mut self.bytes);
         }
         let bytes = &self.bytes[(address - self.start) as usize..self.length];
         Decoder::with_ip(64, bytes, address, DecoderOptions::NONE).decode()

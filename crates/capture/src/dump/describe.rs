@@ -1,0 +1,101 @@
+//! From readings to named threads. It needs memory alone, so it serves a core file as well as a live process.
+
+use model::{Blocker, End, FoundBy, Process, Stack, Thread, Wait};
+use rustc_hash::FxHashMap;
+use sys::proc::Syscall;
+
+use super::python::PythonReader;
+use super::reading::Reading;
+use super::{calls, futex, gpu_threads, rank};
+use crate::space::AddressSpace;
+
+/// The process's live threads: from the tid that it knows each by, to the one that we see.
+#[derive(Default)]
+pub struct Ids(pub FxHashMap<u32, u32>);
+
+impl Ids {
+    pub fn outer(&self, inner: u32) -> Option<u32> {
+        self.0.get(&inner).copied()
+    }
+}
+
+/// Names each distinct stack once.
+#[derive(Default)]
+pub struct Stacks {
+    native: FxHashMap<Vec<(u64, FoundBy)>, Stack>,
+}
+
+impl Stacks {
+    pub fn of(&mut self, space: &AddressSpace, reading: &Reading) -> Stack {
+        if !reading.python.is_empty() {
+            return reading.python.weave(space, &reading.walk).0.into();
+        }
+        let key = reading.walk.frames.iter().map(|frame| (frame.pc, frame.found_by)).collect();
+        let name = || {
+            let mut frames = Vec::with_capacity(reading.walk.frames.len());
+            reading.walk.frames.iter().for_each(|raw| space.name(raw, &mut frames));
+            frames.into()
+        };
+        self.native.entry(key).or_insert_with(name).clone()
+    }
+}
+
+/// Fills in the process's threads, one for each reading, with its Python state, its rank and its notices.
+///
+/// `environment` holds the rank's variables as they were when the process started.
+pub fn describe(
+    process: &mut Process,
+    space: &AddressSpace,
+    ids: &Ids,
+    readings: &[Reading],
+    python: Option<&mut PythonReader>,
+    stacks: &mut Stacks,
+    environment: impl FnOnce() -> rank::Environment,
+) {
+    let has_runtime = gpu_threads::is_runtime_loaded(space);
+    let mut blockers = FxHashMap::<_, Option<Blocker>>::default();
+    let mut thread = |reading: &Reading| {
+        let frames = stacks.of(space, reading);
+        let mut blocker = |call: &Syscall| {
+            // A pool's threads all sleep on one futex.
+            let key = (futex::address(call)?, call.arguments[1], call.arguments[2]);
+            blockers.entry(key).or_insert_with(|| futex::blocker(space, ids, call, &frames)).clone()
+        };
+        let wait = Wait {
+            syscall: reading.syscall.as_ref().map(calls::name),
+            on: reading.syscall.as_ref().and_then(&mut blocker),
+            ..Wait::default()
+        };
+        Thread {
+            tid: reading.tid,
+            name: reading.name.clone(),
+            state: reading.state,
+            paused_us: reading.paused_us,
+            end: reading.unread.clone().map_or_else(|| reading.walk.stop.into(), End::Stopped),
+            wait: reading.is_blocked.then_some(wait),
+            gpu_runtime: has_runtime.then(|| gpu_threads::runtime_of(space, process.pid, reading)).flatten(),
+            frames,
+            ..Thread::default()
+        }
+    };
+    process.threads = readings.iter().map(&mut thread).collect();
+
+    let (mut variables, mut torch_rank) = (Vec::new(), None);
+    if let Some(python) = python {
+        let (survey, tids) = python.survey(space, readings);
+        let mut states: FxHashMap<_, _> = tids.into_iter().zip(survey.threads).collect();
+        process.threads.iter_mut().for_each(|thread| thread.python = states.remove(&thread.tid));
+        (process.python, variables, torch_rank) = (Some(survey.process), survey.environment, survey.torch_rank);
+    }
+    if process.rank.is_none() {
+        let torch_rank = torch_rank.map(|(rank, size)| (rank, Some(size)));
+        let current = || rank::of(&variables).or_else(|| rank::of(&rank::current_environment(space)));
+        let rank = torch_rank.or_else(current).or_else(|| rank::of(&environment()));
+        (process.rank, process.world_size) = (rank.map(|rank| rank.0), rank.and_then(|rank| rank.1));
+    }
+    process.notices.extend(space.problems());
+    let torn = readings.iter().filter(|reading| reading.python.is_torn);
+    process.notices.extend(torn.map(|reading| {
+        format!("the Python frames of thread {} kept changing and are left out; --pause all reads them", reading.tid)
+    }));
+}

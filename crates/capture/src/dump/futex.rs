@@ -1,0 +1,148 @@
+//! What a futex belongs to, and who owns that.
+//!
+//! It goes by the call's arguments and by the structures of glibc and musl, so it needs no symbol. A name on the
+//! stack only ever makes it claim less.
+
+use model::{Blocker, Frame, Holder, Memory, Via};
+use sys::proc::Syscall;
+use syscalls::Sysno;
+
+use super::calls;
+use super::describe::Ids;
+use crate::space::AddressSpace;
+
+const TID_MASK: u32 = 0x3fff_ffff;
+const WAITERS: u32 = 0x8000_0000;
+/// PID_MAX_LIMIT.
+const HIGHEST_TID: u32 = 1 << 22;
+const FUTEX_LOCK_PI2: i32 = 13;
+/// The size of glibc's `struct pthread`, which is the larger.
+const THREAD_DESCRIPTOR: u64 = 0x900;
+
+/// Parts of the names of functions that take a lock which records no owner.
+const OWNERLESS_MUTEXES: [&str; 7] = [
+    "Mutex>::lock_contended",
+    "Mutex::lock_contended",
+    "RawMutex::lock_slow",
+    "RawMutex>::lock_slow",
+    "Mutex::LockSlow",
+    "__cxa_guard_acquire",
+    "pthread_once",
+];
+const RWLOCKS: [&str; 5] =
+    ["pthread_rwlock_", "read_contended", "write_contended", "lock_exclusive_slow", "lock_shared_slow"];
+const CONDITIONS: [&str; 4] = ["pthread_cond_", "sem_wait", "sem_timedwait", "pthread_barrier_"];
+
+/// The address that a thread in this call sleeps on.
+pub fn address(syscall: &Syscall) -> Option<u64> {
+    (calls::number(syscall) == Some(Sysno::futex)).then_some(syscall.arguments[0])
+}
+
+struct Futex<'a> {
+    memory: &'a dyn Memory,
+    address: u64,
+    command: i32,
+    expected: u32,
+}
+
+/// A kind of lock, where it starts, and its owner's tid as the process numbers it.
+type Lock = (Via, u64, Option<u32>);
+
+pub fn blocker(space: &AddressSpace, ids: &Ids, syscall: &Syscall, frames: &[Frame]) -> Option<Blocker> {
+    let [_, operation, expected, ..] = syscall.arguments;
+    let (address, command) = (address(syscall)?, operation as i32 & libc::FUTEX_CMD_MASK);
+    let futex = Futex { memory: space, address, command, expected: expected as u32 };
+    let is_shared = space.mapping_at(address).is_some_and(|mapping| mapping.shared);
+
+    let innermost = frames.iter().take_while(|frame| !frame.is_python()).filter(|frame| !frame.inlined).take(3);
+    let is_in = |names: &[&str]| {
+        let mut functions = innermost.clone().filter_map(|frame| frame.function.as_deref());
+        functions.any(|function| names.iter().any(|name| function.contains(name)))
+    };
+    let lock = match () {
+        _ if is_in(&CONDITIONS) => None,
+        _ if is_in(&OWNERLESS_MUTEXES) => Some((Via::Mutex, address, None)),
+        _ if is_in(&RWLOCKS) => futex.rwlock().or(Some((Via::RwLock, address, None))),
+        _ => (futex.mutex().or_else(|| futex.join()).or_else(|| futex.stream_lock()))
+            .or_else(|| futex.rwlock().filter(|lock| lock.2.is_some_and(|tid| ids.outer(tid).is_some())))
+            .or_else(|| is_in(&["pthread_mutex_", "lll_lock_wait"]).then_some((Via::Mutex, address, None))),
+    };
+    let Some((via, start, owner)) = lock else {
+        return Some(Blocker::new(if is_shared { Via::SharedCondition } else { Via::Condition }));
+    };
+    let holder = |tid| match ids.outer(tid) {
+        Some(tid) => Holder::Thread(tid),
+        // Whether it is another process's is settled once all have been read.
+        None if is_shared => Holder::Thread(tid),
+        None => Holder::Exited(tid),
+    };
+    let name = (via != Via::Join).then(|| space.variable_at(start).unwrap_or_else(|| format!("{start:#x}")));
+    Some(Blocker { via, name, holders: owner.map(holder).into_iter().collect() })
+}
+
+impl Futex<'_> {
+    fn words<const N: usize>(&self, start: u64) -> Option<[u32; N]> {
+        let bytes = self.memory.bytes(start, N * 4)?;
+        Some(std::array::from_fn(|index| u32::from_le_bytes(bytes.as_chunks().0[index])))
+    }
+
+    /// glibc's `pthread_mutex_t` is lock, count, owner, users, kind. musl's has its type before the lock.
+    fn mutex(&self) -> Option<Lock> {
+        let is_tid = |tid: &u32| (1..=HIGHEST_TID).contains(tid);
+        let is_inherited = matches!(self.command, libc::FUTEX_LOCK_PI | FUTEX_LOCK_PI2);
+        if !is_inherited && self.expected != 2 && self.expected & WAITERS == 0 {
+            return None;
+        }
+        let [lock, _, owner, users, kind] = self.words(self.address)?;
+        let is_glibcs = self.address.is_multiple_of(8);
+        if is_inherited || self.expected & WAITERS != 0 {
+            // Robust and priority-inheriting mutexes, and all of musl's but the plain one, keep the tid in the lock.
+            let musl_type = (!is_glibcs).then(|| self.memory.u32(self.address.wrapping_sub(4))).flatten();
+            let start = if is_glibcs { self.address } else { self.address.wrapping_sub(4) };
+            let tid = Some(lock & TID_MASK).filter(is_tid)?;
+            return match musl_type {
+                _ if is_inherited => Some((Via::Mutex, start, Some(tid))),
+                Some(kind) if kind < 0x100 => Some((Via::Mutex, start, (kind & 15 != 0).then_some(tid))),
+                None if owner == tid => Some((Via::Mutex, start, Some(tid))),
+                _ => None,
+            };
+        }
+        let fits = is_glibcs && lock != 0 && (1..HIGHEST_TID).contains(&users) && kind < 0x400 && is_tid(&owner);
+        fits.then_some((Via::Mutex, self.address, Some(owner)))
+    }
+
+    /// A joiner sleeps on a word inside the other thread's descriptor, which begins with its own address.
+    fn join(&self) -> Option<Lock> {
+        let start = self.address.checked_sub(THREAD_DESCRIPTOR).filter(|_| self.expected != 0)? & !7;
+        let bytes = self.memory.bytes(start, (self.address - start) as usize)?;
+        let mut words = bytes.as_chunks().0.iter().enumerate().map(|(at, word)| (start + at as u64 * 8, *word));
+        let (descriptor, _) = words.rfind(|&(address, word)| u64::from_le_bytes(word) == address)?;
+        let tid = python::kernel_tid(self.memory, descriptor)?;
+        // glibc waits for the tid to clear; musl, and glibc from 2.43, for a small state beside it to change.
+        let offset = self.address - descriptor;
+        let is_glibcs = self.memory.u64(descriptor + 16) == Some(descriptor) && offset >= 0x2d0;
+        let fits = tid <= HIGHEST_TID && (self.expected == tid || (self.expected < 4 && (is_glibcs || offset == 0x38)));
+        fits.then_some((Via::Join, descriptor, Some(tid)))
+    }
+
+    /// The lock of one of glibc's `FILE`s is lock, count, and the owner's descriptor.
+    fn stream_lock(&self) -> Option<Lock> {
+        (self.command == libc::FUTEX_WAIT && self.expected == 2).then_some(())?;
+        let owner = self.memory.u64(self.address.wrapping_add(8))?;
+        (self.memory.u64(owner.wrapping_add(16))? == owner).then_some(())?;
+        Some((Via::Mutex, self.address, Some(python::kernel_tid(self.memory, owner)?)))
+    }
+
+    /// glibc's `pthread_rwlock_t` is readers, writers, two futexes, two words of padding, and the writer's tid.
+    fn rwlock(&self) -> Option<Lock> {
+        const WRITE_LOCKED: u32 = 2;
+        (self.command == libc::FUTEX_WAIT_BITSET && matches!(self.expected, 2 | 3)).then_some(())?;
+        let start = self.address.checked_sub(8)? & !7;
+        let [readers, _, _, _, 0, 0, writer] = self.words(start)? else { return None };
+        (readers & WRITE_LOCKED != 0 && writer <= HIGHEST_TID).then_some((
+            Via::RwLock,
+            start,
+            (writer != 0).then_some(writer),
+        ))
+    }
+}

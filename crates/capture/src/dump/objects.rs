@@ -1,0 +1,71 @@
+//! The files, pipes and sockets that threads wait on, and their kernel stacks, in words.
+
+use std::cell::OnceCell;
+
+use model::{Memory, Name};
+use rustc_hash::FxHashMap;
+use sys::proc::{Dir, Protocol, Socket, Syscall};
+
+use super::calls;
+
+const MOST_LISTED: usize = 3;
+
+/// Describes the descriptors of one process. The socket tables are read once, and only if a socket is met.
+pub struct Objects<'a> {
+    process: &'a Dir,
+    sockets: OnceCell<FxHashMap<u64, Socket>>,
+}
+
+/// The inode in a link such as `pipe:[123]`.
+pub fn inode_in(link: &str, kind: &str) -> Option<u64> {
+    link.strip_prefix(kind)?.strip_prefix(":[")?.strip_suffix(']')?.parse().ok()
+}
+
+impl<'a> Objects<'a> {
+    pub fn new(process: &'a Dir) -> Self {
+        Self { process, sockets: OnceCell::new() }
+    }
+
+    pub fn of(&self, syscall: &Syscall, memory: &dyn Memory) -> Option<String> {
+        let mut descriptors = calls::descriptors(syscall, memory);
+        if let (true, Some(&(epoll, _))) = (calls::is_epoll(syscall), descriptors.first()) {
+            descriptors = calls::watched_by(self.process, epoll);
+        }
+        let mut words: Vec<_> = descriptors.iter().take(MOST_LISTED).filter_map(|&(fd, _)| self.describe(fd)).collect();
+        match descriptors.len().saturating_sub(MOST_LISTED) {
+            0 => {}
+            _ if calls::is_cut(&descriptors) => words.push("and many more".into()),
+            more => words.push(format!("and {more} more")),
+        }
+        if words.is_empty() { calls::path(syscall, memory) } else { Some(words.join(", ")) }
+    }
+
+    fn describe(&self, fd: u32) -> Option<String> {
+        let link = self.process.link(&format!("fd/{fd}")).ok()?;
+        let table = || self.process.sockets().into_iter().map(|socket| (socket.inode, socket)).collect();
+        let Some(socket) = inode_in(&link, "socket").and_then(|inode| self.sockets.get_or_init(table).get(&inode))
+        else {
+            return Some(link.strip_prefix("anon_inode:").map_or(&*link, |kind| kind.trim_matches(['[', ']'])).into());
+        };
+        let protocol = match socket.protocol {
+            Protocol::Tcp => "tcp",
+            Protocol::Udp => "udp",
+            Protocol::Unix => "unix",
+        };
+        Some(match &socket.remote {
+            Some(remote) => format!("{protocol} {} → {remote}", socket.local),
+            None if socket.listening => format!("{protocol} {} (listening)", socket.local),
+            None if socket.local.is_empty() => format!("{protocol} {link}"),
+            None => format!("{protocol} {}", socket.local),
+        })
+    }
+}
+
+/// The whole stack for root, and for others the one function that the thread sleeps in.
+pub fn kernel_stack(thread: &Dir) -> Vec<Name> {
+    match thread.kernel_stack() {
+        // Each line is like `[<0>] pipe_read+0x2f4/0x4a0`.
+        Ok(text) => text.lines().filter_map(|line| Some(line.split_once("] ")?.1.split('+').next()?.into())).collect(),
+        Err(_) => thread.wait_channel().into_iter().filter(|name| name.len() > 1).map(Name::from).collect(),
+    }
+}

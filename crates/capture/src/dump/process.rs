@@ -1,0 +1,267 @@
+//! One look at a live process.
+
+use std::io::Read;
+use std::sync::Arc;
+use std::time::{Instant, SystemTime};
+
+use model::{Process, Thread};
+use rustc_hash::{FxHashMap, FxHashSet};
+use sys::proc::{Dir, Stat, is_gone};
+
+use super::describe::{Ids, Stacks, describe};
+use super::objects::{self, Objects};
+use super::python::PythonReader;
+use super::reader::{self, Attempt, Reader};
+use super::reading::Reading;
+use super::{Error, Pause, Selection, Shared, calls, pause, rank};
+use crate::space::{AddressSpace, Live};
+
+/// How often a process that calls `exec` meanwhile is begun again.
+const MOST_RESTARTS: usize = 5;
+const OUT_OF_TIME: &str = "time ran out before this thread was read";
+
+pub struct Outcome {
+    pub process: Process,
+    /// Why the process is not whole.
+    pub shortfall: Option<Error>,
+}
+
+pub struct LiveProcess<'a> {
+    pub reader: Reader<'a>,
+    pub live: Arc<Live>,
+    /// All but the threads.
+    pub facts: Process,
+    /// It is in another pid namespace.
+    is_nested: bool,
+    layout: [u64; 2],
+    stacks: Stacks,
+    deadline: Instant,
+}
+
+/// The first thread that has not exited. A leader that has, has no memory or files to show.
+pub fn live_thread(process: &Dir) -> Result<(u32, Stat), Error> {
+    let stat = process.stat().map_err(|error| Error::opening(process.id, error))?;
+    if stat.is_kernel_thread() {
+        return Err(Error::KernelThread(process.id));
+    } else if !stat.has_exited() {
+        return Ok((process.id, stat));
+    }
+    let live = |tid| Some((tid, process.thread(tid).ok()?.stat().ok().filter(|stat| !stat.has_exited())?));
+    process.numbers_in("task").unwrap_or_default().into_iter().find_map(live).ok_or(Error::Zombie(stat.parent))
+}
+
+impl<'a> LiveProcess<'a> {
+    pub fn read(shared: &'a Shared, pid: u32, selection: &Selection, deadline: Instant) -> Result<Outcome, Error> {
+        for _ in 0..MOST_RESTARTS {
+            match Self::open(shared, pid, deadline).and_then(|process| process.read_once(selection)) {
+                Err(Error::Replaced) => std::thread::sleep(std::time::Duration::from_millis(2)),
+                outcome => return outcome,
+            }
+        }
+        Err(Error::Replaced)
+    }
+
+    pub fn open(shared: &'a Shared, pid: u32, deadline: Instant) -> Result<Self, Error> {
+        let opening = |error| Error::opening(pid, error);
+        let process = Dir::of(pid).map_err(opening)?;
+        let (tid, stat) = live_thread(&process)?;
+        let live = Arc::new(Live::open(tid, shared.servers.clone()).map_err(opening)?);
+        let mut header = [0; 5];
+        if sys::files::RegularFile::open(live.dir.path("exe"))
+            .and_then(|mut exe| exe.file.read_exact(&mut header))
+            .is_ok()
+            && header == *b"\x7fELF\x01"
+        {
+            return Err(Error::Narrow);
+        }
+        let leader = process.stat().map_err(opening)?;
+        let facts = Process {
+            pid,
+            host: sys::host::name(),
+            parent: leader.parent,
+            name: leader.name,
+            command: live.dir.strings("cmdline").unwrap_or_default(),
+            started_at_ticks: leader.started_at_ticks,
+            ..Process::default()
+        };
+        let mut reader = Reader {
+            shared,
+            space: AddressSpace::new(live.clone(), shared.modules.clone()),
+            process,
+            unwinder: Default::default(),
+            python: None,
+            notices: Vec::new(),
+            depths: FxHashMap::default(),
+        };
+        if !live.memory.is_direct() {
+            reader.notice("process_vm_readv is denied, so memory is read through /proc, which is slower".into());
+        }
+        let is_nested = live.dir.status().is_ok_and(|status| status.inner_id().is_some());
+        Ok(Self { reader, live, facts, is_nested, layout: stat.layout, stacks: Stacks::default(), deadline })
+    }
+
+    fn read_once(mut self, selection: &Selection) -> Result<Outcome, Error> {
+        let (mut process, readings) = self.look(selection, &[])?;
+        self.describe_waits(&mut process.threads, &readings, true);
+        let missing = selection.tids.iter().find(|&&tid| readings.iter().all(|reading| reading.tid != tid));
+        let shortfall = match (self.check_unchanged(), missing) {
+            (Err(Error::Exited), _) if readings.iter().any(|reading| !reading.walk.frames.is_empty()) => {
+                Some(Error::Exited)
+            }
+            (Err(error), _) => return Err(error),
+            (_, Some(&tid)) if readings.is_empty() => return Err(Error::NoThread(tid)),
+            (_, Some(&tid)) => Some(Error::NoThread(tid)),
+            _ => readings
+                .iter()
+                .any(|reading| reading.unread.as_deref() == Some(OUT_OF_TIME))
+                .then_some(Error::Unfinished),
+        };
+        Ok(Outcome { process, shortfall })
+    }
+
+    /// Fails if what was read may be of another program, or of one that was being torn down.
+    pub fn check_unchanged(&self) -> Result<(), Error> {
+        match live_thread(&self.reader.process) {
+            Ok((tid, stat)) if stat.layout == self.layout && tid == self.live.dir.id => Ok(()),
+            // An exiting process lets go of its memory first.
+            Ok((_, stat)) if stat.layout != [0, 0] => Err(Error::Replaced),
+            _ => Err(Error::Exited),
+        }
+    }
+
+    /// Reads and names the threads, in order of tid. Those that have not run since `earlier` are not read again.
+    pub fn look(&mut self, selection: &Selection, earlier: &[Reading]) -> Result<(Process, Vec<Reading>), Error> {
+        let pid = self.facts.pid;
+        self.facts.taken_at_ms = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64);
+        // Threads first, so that the maps hold the stack of each.
+        let mut tids = self.reader.process.numbers_in("task").map_err(|_| Error::Exited)?;
+        tids.sort_unstable();
+        self.read_maps().map_err(|error| match Error::opening(pid, error) {
+            Error::Missing => Error::Exited,
+            error => error,
+        })?;
+        let ids = self.ids(&tids);
+        if self.reader.python.is_none() {
+            match PythonReader::find(&self.reader.space, self.reader.shared.options.locals) {
+                Some(Ok(python)) => self.reader.python = Some(python),
+                Some(Err(error)) => self.reader.notice(error.to_string()),
+                None => {}
+            }
+        }
+        if let Some(python) = &mut self.reader.python {
+            python.list_threads(&self.reader.space, &ids);
+        }
+
+        let mut readings = self.without_stopping(&tids, selection, earlier);
+        let lost: Vec<_> =
+            readings.iter().filter(|reading| self.reader.met_unknown_code(reading)).map(|r| r.tid).collect();
+        if !lost.is_empty() && self.read_maps().unwrap_or(false) {
+            readings.retain(|reading| !lost.contains(&reading.tid));
+            readings.extend(self.without_stopping(&lost, selection, &[]));
+        }
+        match self.reader.shared.options.pause {
+            Pause::Never => {}
+            Pause::All => self.reader.pause(&mut readings, Some(selection)),
+            Pause::IfNeeded => {
+                let needy = readings.iter_mut().filter(|reading| pause::is_needed(reading));
+                needy.take_while(|_| Instant::now() < self.deadline).for_each(|reading| self.reader.pause_one(reading));
+            }
+        }
+        // Threads that exit are no failure, but a leader that has stays in the list for as long as the process lives.
+        readings.retain(|reading| reading.tid == pid || !matches!(reading.state, 'Z' | 'X'));
+        readings.sort_unstable_by_key(|reading| (reading.tid != pid, reading.tid));
+
+        let mut process = Process { notices: self.reader.notices.clone(), ..self.facts.clone() };
+        let environment = || rank::parse(self.live.dir.strings("environ").unwrap_or_default());
+        let Reader { space, python, .. } = &mut self.reader;
+        describe(&mut process, space, &ids, &readings, python.as_mut(), &mut self.stacks, environment);
+        (self.facts.rank, self.facts.world_size) = (process.rank, process.world_size);
+        Ok((process, readings))
+    }
+
+    /// Returns whether the code changed.
+    pub fn read_maps(&mut self) -> std::io::Result<bool> {
+        let changed = self.reader.space.replace(self.live.dir.maps()?);
+        if changed {
+            self.reader.unwinder.forget();
+            self.stacks = Stacks::default();
+        }
+        Ok(changed)
+    }
+
+    fn ids(&self, tids: &[u32]) -> Ids {
+        let pair = |&tid: &u32| match self.is_nested {
+            true => Some((self.reader.process.thread(tid).ok()?.status().ok()?.inner_id()?, tid)),
+            false => Some((tid, tid)),
+        };
+        Ids(tids.iter().filter_map(pair).collect())
+    }
+
+    fn without_stopping(&mut self, tids: &[u32], selection: &Selection, earlier: &[Reading]) -> Vec<Reading> {
+        let earlier: FxHashMap<_, _> = earlier.iter().map(|reading| (reading.tid, reading)).collect();
+        let (mut readings, mut running, mut perf) = (Vec::with_capacity(tids.len()), Vec::new(), None);
+        for &tid in tids.iter().filter(|tid| !selection.states.is_empty() || selection.includes(**tid, '?')) {
+            let Ok(thread) = self.reader.process.thread(tid) else { continue };
+            let attempt = match earlier.get(&tid).filter(|reading| has_not_run(&thread, reading)) {
+                Some(&reading) => Ok(Attempt::Read(reading.clone())),
+                None if Instant::now() < self.deadline => self.reader.asleep(&thread),
+                None => thread.stat().map(|stat| Attempt::Read(reader::bare(tid, &stat).unread(OUT_OF_TIME))),
+            };
+            match attempt {
+                Ok(Attempt::Read(reading) | Attempt::Running(reading)) if !selection.includes(tid, reading.state) => {}
+                Ok(Attempt::Read(reading)) => readings.push(reading),
+                Ok(Attempt::Running(reading)) => {
+                    perf.get_or_insert_with(|| std::thread::Builder::new().spawn(sys::perf::hold_ready).ok());
+                    running.push(reading);
+                }
+                Err(error) if is_gone(&error) && thread.stat().is_err() => {}
+                Err(error) => {
+                    readings.extend(thread.stat().map(|stat| reader::bare(tid, &stat).unread(error.to_string())))
+                }
+            }
+        }
+        if let Some(Some(perf)) = &perf {
+            // The kernel takes some milliseconds to get perf ready; naming has to be done anyway.
+            for reading in readings.iter().take_while(|_| !perf.is_finished()) {
+                self.stacks.of(&self.reader.space, reading);
+            }
+        }
+        readings.extend(self.reader.running(running, self.deadline));
+        for reading in &mut readings {
+            if let Some(call) = reading.syscall.filter(|call| call.number == libc::SYS_restart_syscall as u64) {
+                reading.syscall = Some(
+                    self.reader.process.thread(reading.tid).map_or(call, |thread| calls::restarted(call, &thread)),
+                );
+            }
+        }
+        readings
+    }
+
+    /// Adds what only a live process tells. Objects and kernel stacks are slow to read, so they are optional.
+    pub fn describe_waits(&self, threads: &mut [Thread], readings: &[Reading], in_full: bool) {
+        let (space, objects) = (&self.reader.space, Objects::new(&self.live.dir));
+        let mut stacks_seen = FxHashSet::default();
+        for (thread, reading) in threads.iter_mut().zip(readings) {
+            let Some(wait) = &mut thread.wait else { continue };
+            let timeout = reading.syscall.and_then(|call| calls::timeout(&call, space, sys::host::clock));
+            wait.timeout_ms = timeout.map(|time| time.as_millis().min(u64::MAX.into()) as u64);
+            if !in_full {
+                continue;
+            }
+            wait.object = reading.syscall.and_then(|call| objects.of(&call, space));
+            if (stacks_seen.insert(thread.frames.as_ptr()) || thread.state != 'S')
+                && let Ok(dir) = self.reader.process.thread(thread.tid)
+            {
+                // A thread that has moved on has another kernel stack by now.
+                let stack = objects::kernel_stack(&dir);
+                if dir.blocked().is_ok_and(|now| now.is_some_and(|now| Some(now.sp) == reading.registers.sp())) {
+                    wait.kernel_stack = stack;
+                }
+            }
+        }
+    }
+}
+
+fn has_not_run(thread: &Dir, reading: &Reading) -> bool {
+    reading.is_blocked && reader::Witness::call(thread).is_ok_and(|now| now.first.runs == reading.schedule.runs)
+}

@@ -1,0 +1,87 @@
+//! Which rank of a distributed job a process is.
+
+use model::{Memory, Process};
+use rustc_hash::FxHashMap;
+
+use crate::space::AddressSpace;
+
+/// The variables for the rank and the job's size. An inner launcher comes before one that may have started it.
+const VARIABLES: [(&str, &str); 6] = [
+    ("RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("PMIX_RANK", "SLURM_NTASKS"),
+    ("SLURM_PROCID", "SLURM_NTASKS"),
+];
+const MOST_VARIABLES: u64 = 4096;
+const LONGEST_ENTRY: usize = 48;
+
+pub type Environment = Vec<(String, String)>;
+
+pub fn variable_names() -> Vec<&'static str> {
+    VARIABLES.iter().flat_map(|&(rank, size)| [rank, size]).collect()
+}
+
+/// The rank, and the job's size if it is given. Of two values for one name, the first counts.
+pub fn of(environment: &[(String, String)]) -> Option<(u32, Option<u32>)> {
+    let number = |name| environment.iter().find(|entry| entry.0 == name)?.1.trim().parse().ok();
+    VARIABLES.iter().find_map(|&(rank, size)| Some((number(rank)?, number(size))))
+}
+
+/// From `NAME=value` strings, the variables that tell a rank.
+pub fn parse(entries: impl IntoIterator<Item = String>) -> Environment {
+    let names = variable_names();
+    let pair = |entry: String| {
+        entry.split_once('=').filter(|pair| names.contains(&pair.0)).map(|(name, value)| (name.into(), value.into()))
+    };
+    entries.into_iter().filter_map(pair).collect()
+}
+
+/// The C library's present environment, which unlike /proc's has what the program set after it started.
+pub fn current_environment(space: &AddressSpace) -> Environment {
+    // A program that uses `environ` holds the one that counts, and it is mapped first.
+    let program = space.code_mappings().next().and_then(|mapping| space.module_at(mapping.start));
+    let libc = space.modules_named(|name| ["libc.so", "libc-", "ld-musl"].iter().any(|start| name.starts_with(start)));
+    let symbol = program.into_iter().chain(libc).find_map(|module| module.exported("__environ"));
+    let Some(array) = symbol.and_then(|address| space.u64(address)) else { return Vec::new() };
+    let mut words = vec![0; MOST_VARIABLES as usize * 8];
+    let length = space.read(array, &mut words);
+    let entries = words[..length].as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
+    parse(entries.take_while(|&entry| entry != 0).filter_map(|entry| space.c_string(entry, LONGEST_ENTRY)))
+}
+
+/// A launcher inherits a rank from the scheduler that started it, and is none of the ranks that it starts itself.
+pub fn clear_launchers(processes: &mut [Process]) {
+    let index: FxHashMap<_, _> = processes.iter().enumerate().map(|(index, process)| (process.pid, index)).collect();
+    let mut launchers = Vec::new();
+    for process in processes.iter().filter(|process| process.rank.is_some()) {
+        let parent = |process: &Process| index.get(&process.parent).copied();
+        let ancestors = std::iter::successors(parent(process), |&at| parent(&processes[at])).take(processes.len());
+        launchers.extend(ancestors.filter(|&at| processes[at].rank != process.rank));
+    }
+    for at in launchers {
+        (processes[at].rank, processes[at].world_size) = (None, None);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_innermost_launcher_gives_the_rank() {
+        let rank = |entries: &[&str]| of(&parse(entries.iter().map(|entry| entry.to_string())));
+        assert_eq!(rank(&["SLURM_PROCID=1", "SLURM_NTASKS=2", "RANK=9", "WORLD_SIZE=16"]), Some((9, Some(16))));
+        assert_eq!(rank(&["RANK=first", "PMI_RANK=3"]), Some((3, None)));
+        assert_eq!(rank(&["LOCAL_RANK=1", "RANK=-1"]), None);
+    }
+
+    #[test]
+    fn a_launcher_is_no_rank_but_a_worker_keeps_its_parents() {
+        let process = |(pid, parent, rank)| Process { pid, parent, rank: Some(rank), ..Process::default() };
+        let mut job = [(1, 0, 0), (2, 1, 0), (3, 1, 1), (4, 3, 1)].map(process);
+        clear_launchers(&mut job);
+        assert_eq!(job.map(|process| process.rank), [None, Some(0), Some(1), Some(1)]);
+    }
+}

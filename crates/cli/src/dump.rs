@@ -1,0 +1,66 @@
+//! `stallscope dump`.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use capture::dump::{Options, Pause};
+
+use crate::target::{self, Target};
+use crate::{duration, output};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  stallscope dump 1234            Every thread, with identical stacks grouped
+  stallscope dump 1234/RD         Only the threads that run or wait for a device
+  stallscope dump --tree 1234     A launcher and everything under it
+  stallscope dump --json 1234     For a script")]
+pub struct Arguments {
+    /// PID, PID/TID,TID, PID/STATES (such as RS), a thread's id, a saved snapshot or a core file
+    #[arg(required = true, value_name = "TARGET", value_parser = target::parser())]
+    targets: Vec<Target>,
+    /// Include every descendant
+    #[arg(long)]
+    tree: bool,
+    /// Write JSON: every thread, with every frame
+    #[arg(long)]
+    json: bool,
+    /// Group, fold and shorten nothing
+    #[arg(long)]
+    all: bool,
+    /// Show the values of Python variables, which may be secrets
+    #[arg(long)]
+    locals: bool,
+    /// When a thread may be paused
+    #[arg(long, value_enum, default_value_t, ignore_case = true, value_name = "WHEN")]
+    pause: When,
+    /// Report what there is after this long
+    #[arg(long, value_name = "D", value_parser = duration::parse_positive, default_value = "30s")]
+    timeout: Duration,
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum When {
+    /// Leave a stack incomplete instead
+    Never,
+    /// One thread at a time, and only if nothing else completes its stack
+    #[default]
+    IfNeeded,
+    /// All at once, for one consistent instant
+    All,
+}
+
+pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
+    let pause = match arguments.pause {
+        When::Never => Pause::Never,
+        When::IfNeeded => Pause::IfNeeded,
+        When::All => Pause::All,
+    };
+    let Arguments { tree, locals, timeout, .. } = arguments;
+    let snapshot = target::read(&arguments.targets, Options { pause, locals, tree, timeout, watch: None })?;
+    match arguments.json {
+        _ if snapshot.processes.is_empty() => {}
+        true => output::json(&snapshot)?,
+        false => output::styled(|out| report::dump::write(&snapshot, arguments.all, out))?,
+    }
+    Ok(target::report_failures(&snapshot))
+}

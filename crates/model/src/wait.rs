@@ -1,0 +1,74 @@
+//! What a thread that is not running waits in, and who can end the wait.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Name;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Wait {
+    /// Absent when the thread is blocked outside a system call, as in a page fault.
+    pub syscall: Option<Name>,
+    /// The file, pipe or socket of that call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub object: Option<String>,
+    /// The call ends by itself within this time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on: Option<Blocker>,
+    /// Kernel functions, innermost first. Of threads in state S that share a stack, only the first has them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub kernel_stack: Vec<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Blocker {
+    pub via: Via,
+    /// The lock's symbol or address, or the locked file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// Any one of them can end the wait. Empty where that cannot be known.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub holders: Vec<Holder>,
+}
+
+impl Blocker {
+    pub fn new(via: Via) -> Self {
+        Self { via, name: None, holders: Vec::new() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Via {
+    Mutex,
+    #[serde(rename = "rwlock")]
+    RwLock,
+    Join,
+    /// A condition variable, a semaphore, a barrier or any other futex that has no owner, within one process.
+    Condition,
+    /// The same in memory that processes share.
+    SharedCondition,
+    FileLock,
+    PipeRead,
+    PipeWrite,
+    SocketRead,
+    SocketWrite,
+    /// `poll`, `select` or `epoll`.
+    Poll,
+    Child,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Holder {
+    /// A tid, in whichever process of the host.
+    Thread(u32),
+    /// A pid.
+    Process(u32),
+    /// The tid of a thread that has exited, or that a fork left behind.
+    Exited(u32),
+    /// A client, a terminal, a timer, or a process that was not read.
+    Outside,
+}
