@@ -1,4 +1,5 @@
 //! The sources: live dumps, the sampler, core files and the probe client.
 
 pub mod dump;
+pub mod sampler;
 pub mod space;

@@ -4,8 +4,10 @@ mod dump;
 mod duration;
 mod man;
 mod output;
+mod record;
 mod report;
 mod target;
+mod top;
 
 use std::process::ExitCode;
 
@@ -23,8 +25,12 @@ struct Cli {
 enum Command {
     /// Show where every thread is now
     Dump(dump::Arguments),
+    /// Record where the time goes
+    Record(record::Arguments),
     /// Show or export a recording
     Report(report::Arguments),
+    /// Show where the time goes, live
+    Top(top::Arguments),
     /// Write the manual pages
     Man(man::Arguments),
     /// Print a shell's completion script
@@ -35,7 +41,9 @@ enum Command {
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Dump(arguments) => dump::run(arguments),
+        Command::Record(arguments) => record::run(arguments),
         Command::Report(arguments) => report::run(arguments),
+        Command::Top(arguments) => top::run(arguments),
         Command::Man(arguments) => man::run(arguments, Cli::command()),
         Command::Completions { shell } => {
             let mut script = Vec::new();

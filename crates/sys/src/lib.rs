@@ -5,10 +5,12 @@ pub mod bpf;
 pub mod cpu;
 pub mod files;
 pub mod host;
+pub mod launch;
 mod memory;
 pub mod perf;
 pub mod proc;
 pub mod ptrace;
+pub mod signals;
 
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};

@@ -101,7 +101,7 @@ impl PythonReader {
     }
 }
 
-fn runtime_in(loaded: &Loaded) -> Option<u64> {
+pub(crate) fn runtime_in(loaded: &Loaded) -> Option<u64> {
     let section = || Some(loaded.module.binary.elf.section(python::RUNTIME_SECTION)?.address.wrapping_add(loaded.bias));
     section().or_else(|| loaded.exported(python::RUNTIME_SYMBOL))
 }

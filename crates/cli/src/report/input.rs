@@ -6,8 +6,10 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
+use capture::sampler::perf_data;
 use model::profile::Profile;
 use model::recording;
+use sys::files::RegularFile;
 
 const KINDS: &str = "a recording, perf.data or folded stacks";
 
@@ -36,8 +38,19 @@ fn open(path: &Path, window: &Range<u64>) -> anyhow::Result<Profile> {
     match &start[..] {
         [] => bail!("it is empty"),
         [first, ..] if *first == recording::MAGIC[0] => Ok(recording::read(input, window.clone())?),
+        _ if start.starts_with(perf_data::MAGIC) => perf(path, input, window),
         _ => folded(input, window),
     }
+}
+
+fn perf(path: &Path, mut input: impl Read, window: &Range<u64>) -> anyhow::Result<Profile> {
+    // These files run to gigabytes, so one is read into memory only if it comes through a pipe.
+    if let Some(file) = RegularFile::open(path).ok().filter(|_| path != Path::new("-")) {
+        return Ok(perf_data::read(&file.map()?, window.clone())?);
+    }
+    let mut bytes = Vec::new();
+    input.read_to_end(&mut bytes)?;
+    Ok(perf_data::read(&bytes, window.clone())?)
 }
 
 fn folded(input: impl BufRead, window: &Range<u64>) -> anyhow::Result<Profile> {

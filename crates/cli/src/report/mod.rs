@@ -21,11 +21,11 @@ use crate::{duration, output};
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  stallscope report stallscope.rec                      a summary, as text
-  stallscope report stallscope.rec -o flame.html        a flame graph to open in a browser
-  stallscope report long.rec --from 2h --to 2h10m       ten minutes of a long recording
-  stallscope report new.rec --base old.rec -o diff.html what has changed
-  stallscope report rank-*.rec                          which rank is the straggler, and why")]
+  stallscope report stallscope.data                        a summary, as text
+  stallscope report stallscope.data -o flame.html          a flame graph to open in a browser
+  stallscope report long.data --from 2h --to 2h10m         ten minutes of a long recording
+  stallscope report new.data --base old.data -o diff.html  what has changed
+  stallscope report rank-*.data                            which rank is the straggler, and why")]
 pub struct Arguments {
     /// Recordings, perf.data files or folded stacks; several merge, and - is standard input
     #[arg(required = true, value_name = "FILE")]

@@ -18,7 +18,7 @@ const FULL_CHUNK: usize = 1 << 20;
 
 pub struct Writer<W> {
     out: W,
-    /// Its ids hold until `flush` returns true.
+    /// Its ids hold until `flush` hands it back.
     pub stacks: Stacks,
     /// What has gone wrong since the last flush.
     pub quality: Quality,
@@ -88,19 +88,16 @@ impl<W: Write> Writer<W> {
         self.samples.push(sample);
     }
 
-    /// Writes out all that was added. Returns whether `stacks` was then emptied, which voids every id from it.
-    pub fn flush(&mut self, elapsed_us: u64) -> io::Result<bool> {
+    /// Writes out all that was added. If `stacks` is full it starts afresh, and the old one is returned.
+    pub fn flush(&mut self, elapsed_us: u64) -> io::Result<Option<Stacks>> {
         self.write_pending(elapsed_us, false)?;
-        let full = self.stacks_written > MOST_STACKS || self.locations_written > MOST_LOCATIONS;
-        if full {
-            self.forget_stacks();
-        }
-        Ok(full)
+        Ok((self.stacks_written > MOST_STACKS || self.locations_written > MOST_LOCATIONS).then(|| self.forget_stacks()))
     }
 
-    pub(super) fn forget_stacks(&mut self) {
-        (self.stacks, self.stacks_written, self.locations_written) = Default::default();
+    pub(super) fn forget_stacks(&mut self) -> Stacks {
+        (self.stacks_written, self.locations_written) = (0, 0);
         put_record(&mut self.records, tag::FORGET_STACKS, &[]);
+        std::mem::take(&mut self.stacks)
     }
 
     /// The last flush: it marks the recording as whole.

@@ -1,6 +1,7 @@
 //! BPF programs, each bound to the threads that were asked about.
 
 mod btf;
+pub mod copier;
 mod task_registers;
 
 use std::io;

@@ -2,6 +2,7 @@
 
 mod one_shot;
 mod ring;
+pub mod sampling;
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};

@@ -1,0 +1,243 @@
+//! Sampling by perf events, which stops nothing.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use sys::bpf::copier::Copier;
+use sys::perf::sampling::{Sampling, now};
+use unwind::arch::PERF_REGISTER_MASK;
+
+use super::copies::{self, Copies};
+use super::event::{Change, Event, Seen, State};
+use super::records::{Format, Stamp};
+use super::watched::Watched;
+
+/// Python's code objects have to be named before they are freed, and a new process opened before it exits.
+const LONGEST_SLEEP: Duration = Duration::from_millis(20);
+const CHECK_NS: u64 = 1_000_000_000;
+/// Threads that start while we attach may or may not inherit the events, so the list is read again, this often.
+const MOST_PASSES: usize = 4;
+/// The inode of the machine's first pid namespace, whose ids are those that BPF sees.
+const FIRST_PID_NAMESPACE: &str = "pid:[4026531836]";
+const IN_THE_KERNEL: &str = "[in the kernel]";
+
+pub struct ByPerf {
+    sampling: Sampling,
+    format: Format,
+    copies: Option<Copies>,
+    /// Records from after the last round's horizon, with their processor.
+    pending: Vec<(u32, Stamp, Event)>,
+    /// The processes whose Python the BPF program has been told of, with the pid that it knows them by.
+    hinted: FxHashMap<u32, u32>,
+    shares_ids_with_bpf: bool,
+    next_check_ns: u64,
+    has_lost_records: bool,
+}
+
+impl ByPerf {
+    /// Attaches to every watched thread, to start at once or at the next `exec`.
+    pub fn attach(watched: &mut Watched, with_bpf: bool, at_exec: bool) -> io::Result<Self> {
+        let copier = with_bpf.then(Copier::load).transpose()?;
+        let program = copier.as_ref().map(Copier::program);
+        let sampling = Sampling::new(watched.period_ns, PERF_REGISTER_MASK, watched.wall, program)?;
+        let (sample_type, register_mask) = (sampling.sample_type(), PERF_REGISTER_MASK);
+        let namespace = std::fs::read_link("/proc/self/ns/pid");
+        let mut source = Self {
+            sampling,
+            format: Format { sample_type, register_mask, sample_id_all: true, ..Format::default() },
+            copies: copier.map(Copies::new),
+            pending: Vec::new(),
+            hinted: FxHashMap::default(),
+            shares_ids_with_bpf: namespace.is_ok_and(|namespace| namespace.as_os_str() == FIRST_PID_NAMESPACE),
+            next_check_ns: 0,
+            has_lost_records: false,
+        };
+        source.hint_at_pythons(watched);
+        let pids: Vec<u32> = watched.processes.keys().copied().collect();
+        let mut tids: Vec<u32> = watched.threads.keys().copied().collect();
+        for _ in 0..MOST_PASSES {
+            for tid in tids {
+                match source.sampling.attach(tid, at_exec) {
+                    Err(error) if sys::proc::is_gone(&error) => watched.end_thread(tid, now()),
+                    result => result?,
+                }
+            }
+            tids = pids.iter().flat_map(|&pid| watched.survey_threads(pid).unwrap_or_default()).collect();
+            if tids.is_empty() {
+                break;
+            }
+        }
+        // From here on the records tell of each change.
+        pids.iter().for_each(|&pid| watched.survey_mappings(pid));
+        if watched.wall {
+            read_states(watched);
+        }
+        Ok(source)
+    }
+
+    pub fn sees_kernel(&self) -> bool {
+        self.sampling.sees_kernel()
+    }
+
+    pub fn sleep(&self, watched: &Watched, at_most: Duration) {
+        let timeout = at_most.min(LONGEST_SLEEP);
+        match &self.copies {
+            Some(copies) => sys::perf::wait(self.sampling.rings().chain([copies.copier.as_fd()]), timeout),
+            // These rings wake us at each sample, which only Python needs.
+            None if watched.processes.values().any(|process| process.python.is_some()) => {
+                sys::perf::wait(self.sampling.rings(), timeout);
+            }
+            None => std::thread::sleep(timeout.min(self.sampling.patience())),
+        }
+    }
+
+    /// Takes in every record up to `horizon_ns`. Each processor has its own ring, so later ones may be out of order.
+    pub fn collect(&mut self, watched: &mut Watched, horizon_ns: u64) {
+        let mut pending = std::mem::take(&mut self.pending);
+        self.sampling.drain(|cpu, kind, misc, body| {
+            let Some(stamp) = self.format.stamp(kind, body) else { return };
+            pending.extend(self.format.parse(stamp, kind, misc, body).map(|event| (cpu, stamp, event)));
+        });
+        self.copies.iter_mut().for_each(Copies::drain);
+        pending.sort_by_key(|(_, stamp, _)| stamp.time_ns);
+        let due = pending.partition_point(|(_, stamp, _)| stamp.time_ns <= horizon_ns);
+        for (cpu, stamp, event) in pending.drain(..due) {
+            if matches!(event.change, Change::Lost(_)) || !is_duplicate(watched, cpu, stamp) {
+                self.apply(watched, cpu, event);
+            }
+        }
+        self.pending = pending;
+        self.hint_at_pythons(watched);
+        if horizon_ns >= self.next_check_ns {
+            self.next_check_ns = horizon_ns + CHECK_NS;
+            self.copies.iter_mut().for_each(|copies| copies.drop_stale(horizon_ns));
+            if std::mem::take(&mut self.has_lost_records) {
+                recover(watched);
+            }
+        }
+    }
+
+    fn apply(&mut self, watched: &mut Watched, cpu: u32, mut event: Event) {
+        let Event { time_ns, pid, tid, .. } = event;
+        match &mut event.change {
+            Change::Switched(state) => return watched.switch(tid, *state, time_ns),
+            Change::Exited => return watched.end_thread(tid, time_ns),
+            Change::Executed(name) => {
+                self.drop_hint(pid);
+                return watched.execute(pid, name.clone(), time_ns);
+            }
+            &mut Change::Started { pid: parent, .. } => {
+                watched.add_thread(pid, tid, "".into(), State::Queued, time_ns);
+                watched.events.push(event);
+                if parent != pid {
+                    self.drop_hint(pid);
+                    let python =
+                        watched.processes.get(&parent).and_then(|parent| Some(parent.python.as_ref()?.forked()));
+                    watched.processes.entry(pid).or_default().python = python;
+                    watched.open(pid);
+                }
+                return;
+            }
+            Change::Sampled(seen) => self.complete(watched, cpu, (pid, tid), time_ns, seen),
+            Change::Lost(_) => self.has_lost_records = true,
+            _ => {}
+        }
+        watched.events.push(event);
+    }
+
+    /// Adds to a sample what the kernel's record lacks.
+    fn complete(&mut self, watched: &mut Watched, cpu: u32, (pid, tid): (u32, u32), time_ns: u64, seen: &mut Seen) {
+        if watched.threads.get(&tid).is_none_or(|thread| thread.pid != pid) {
+            // The record of its start was lost.
+            let _ = watched.survey_threads(pid);
+            self.has_lost_records = true;
+        }
+        let sp = seen.registers.and_then(|registers| registers.sp());
+        let copy = self.copies.as_mut().zip(sp).and_then(|(copies, sp)| copies.take(cpu, time_ns, sp));
+        let (Some(thread), Some(process)) = (watched.threads.get_mut(&tid), watched.processes.get_mut(&pid)) else {
+            seen.stack = copy.map(|copy| copy.stack).unwrap_or_default();
+            return;
+        };
+        seen.python = match copy.as_ref().and_then(|copy| process.python.as_ref()?.copied_chain(copy)) {
+            Some(chain) => process.name_python(Some(chain), true),
+            None => thread.python_after(tid, process, time_ns),
+        };
+        if let Some(copy) = copy {
+            if let Some(interpreter) = process.python.as_ref().and_then(|python| python.interpreter.as_ref()) {
+                self.hint(pid, copy.summary.pid, interpreter);
+            }
+            seen.stack = copy.stack;
+        }
+        if watched.wall {
+            thread.ledger.advance(time_ns);
+            thread.ledger.pay(1);
+            seen.queued = std::mem::take(&mut thread.ledger.queued);
+            // Each processor's timer may be up to a period from its next sample.
+            let missed = thread.ledger.unpaid().saturating_sub(thread.perf_events.len() as u64);
+            if missed > 0 && !self.sees_kernel() {
+                thread.ledger.pay(missed);
+                watched.events.push(Event { time_ns, pid, tid, change: Change::Unseen(missed, IN_THE_KERNEL) });
+            }
+        }
+    }
+
+    fn hint_at_pythons(&mut self, watched: &Watched) {
+        let gone: Vec<u32> = self.hinted.keys().copied().filter(|pid| !watched.processes.contains_key(pid)).collect();
+        gone.into_iter().for_each(|pid| self.drop_hint(pid));
+        for (&pid, process) in &watched.processes {
+            match process.python.as_ref().and_then(|python| python.interpreter.as_ref()) {
+                Some(interpreter) if self.shares_ids_with_bpf => self.hint(pid, pid, interpreter),
+                _ => {}
+            }
+        }
+    }
+
+    fn hint(&mut self, pid: u32, known_as: u32, interpreter: &python::Interpreter) {
+        if let Some(copies) = &self.copies
+            && self.hinted.insert(pid, known_as).is_none()
+        {
+            copies.copier.set_python(known_as, Some(&copies::hint(interpreter)));
+        }
+    }
+
+    fn drop_hint(&mut self, pid: u32) {
+        if let (Some(copies), Some(known_as)) = (&self.copies, self.hinted.remove(&pid)) {
+            copies.copier.set_python(known_as, None);
+        }
+    }
+}
+
+/// A thread that inherited events and was then attached to has two for each processor, and one has to be ignored.
+fn is_duplicate(watched: &mut Watched, cpu: u32, stamp: Stamp) -> bool {
+    let Some(thread) = watched.threads.get_mut(&stamp.tid) else { return false };
+    match thread.perf_events.iter().find(|event| event.0 == cpu) {
+        Some(&(_, id)) => id != stamp.id,
+        None => {
+            thread.perf_events.push((cpu, stamp.id));
+            false
+        }
+    }
+}
+
+/// Reads from /proc what the lost records may have told.
+fn recover(watched: &mut Watched) {
+    for pid in watched.processes.keys().copied().collect::<Vec<_>>() {
+        let _ = watched.survey_threads(pid);
+        watched.survey_mappings(pid);
+    }
+    if watched.wall {
+        read_states(watched);
+    }
+}
+
+fn read_states(watched: &mut Watched) {
+    let state = |(&tid, thread): (&u32, &mut super::watched::Thread)| {
+        let is_running = thread.handle(tid)?.dir.stat().ok()?.state == 'R';
+        Some((tid, if is_running { State::Running } else { State::Blocked }))
+    };
+    for (tid, state) in watched.threads.iter_mut().filter_map(state).collect::<Vec<_>>() {
+        watched.switch(tid, state, now());
+    }
+}

@@ -1,0 +1,153 @@
+//! Reading one thread from outside. Only copying happens here; the unwinding comes later, on another thread.
+
+use std::fs::File;
+use std::io;
+use std::time::{Duration, Instant};
+
+use model::{Memory, Name};
+use python::Chain;
+use sys::perf::sampling::now;
+use sys::proc::{Blocked, Dir, Schedule};
+use unwind::Registers;
+use unwind::arch::RED_ZONE;
+
+use super::event::{PythonStack, Seen, StackCopy};
+use super::watched::{Process, Thread};
+use crate::dump::calls;
+use crate::space::Live;
+
+const LONGEST_STACK: u64 = 8 << 20;
+/// How much is copied of a stack whose end is not known, such as a coroutine's.
+const BLIND_REACH: u64 = 256 << 10;
+/// Python frames that are read later than this after their sample are used only if they have stood still.
+const PROMPT_NS: u64 = 2_000_000;
+const PAUSE_DEADLINE: Duration = Duration::from_millis(20);
+
+pub struct Handle {
+    pub dir: Dir,
+    schedstat: Option<File>,
+    /// The thread's id in its own pid namespace.
+    inner_tid: u32,
+    stack_top: Option<u64>,
+}
+
+impl Handle {
+    fn open(pid: u32, tid: u32) -> io::Result<Self> {
+        let dir = Dir::of(pid)?.thread(tid)?;
+        let inner_tid = dir.status()?.inner_id().unwrap_or(tid);
+        Ok(Self { schedstat: dir.open("schedstat").ok(), inner_tid, stack_top: None, dir })
+    }
+
+    pub fn schedule(&self) -> Option<Schedule> {
+        match &self.schedstat {
+            Some(file) => Schedule::read(file).ok(),
+            None => {
+                let cpu_ns = sys::host::ticks(self.dir.stat().ok()?.cpu_ticks).as_nanos() as u64;
+                Some(Schedule { cpu_ns, runs: self.dir.status().ok()?.switches() })
+            }
+        }
+    }
+
+    fn copy_stack(&mut self, memory: &dyn Memory, sp: u64) -> StackCopy {
+        let holds = |top: &u64| top.wrapping_sub(sp) <= LONGEST_STACK;
+        // The robust list is in the C library's record of the thread, just above its stack.
+        let of_thread = || sys::proc::robust_list(self.dir.id).filter(holds);
+        let of_process = || Some(self.dir.stat().ok()?.layout[1].wrapping_add(RED_ZONE)).filter(holds);
+        self.stack_top = self.stack_top.filter(holds).or_else(of_thread).or_else(of_process);
+        let length = self.stack_top.map_or(BLIND_REACH, |top| top.wrapping_sub(sp));
+        let mut bytes = vec![0; length as usize];
+        let copied = memory.read(sp, &mut bytes);
+        bytes.truncate(copied);
+        StackCopy::of(sp, bytes)
+    }
+}
+
+impl Thread {
+    pub fn handle(&mut self, tid: u32) -> Option<&mut Handle> {
+        if self.handle.is_none() {
+            self.handle = Handle::open(self.pid, tid).ok();
+        }
+        self.handle.as_mut()
+    }
+
+    /// Nothing if the thread is not blocked, or ran while it was read.
+    pub fn look_blocked(&mut self, tid: u32, process: &mut Process, weight: u64) -> Option<Box<Seen>> {
+        let handle = self.handle(tid)?;
+        let before = handle.schedule()?;
+        let blocked = match handle.dir.blocked() {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                return Some(Box::new(Seen { weight, wait: Some("[waiting]".into()), ..Seen::default() }));
+            }
+            result => result.ok()??,
+        };
+        let wait = Some(wait_label(&handle.dir, &blocked, process.live.as_deref()));
+        let registers = Registers::from_blocked(blocked.pc, blocked.sp, blocked.syscall.map(|call| call.arguments));
+        let (mut seen, chain) = handle.copy(process, registers);
+        (handle.schedule()?.runs == before.runs).then_some(())?;
+        (seen.weight, seen.wait, seen.python) = (weight, wait, process.name_python(chain, true));
+        Some(seen)
+    }
+
+    /// Stops a running thread for as long as the copy takes.
+    pub fn look_paused(&mut self, tid: u32, process: &mut Process) -> io::Result<Option<Box<Seen>>> {
+        let Some(handle) = self.handle(tid) else { return Ok(None) };
+        let (copy, _) = sys::ptrace::pausing(|pause| -> io::Result<_> {
+            pause.request(tid)?;
+            if pause.wait(Instant::now() + PAUSE_DEADLINE).is_empty() {
+                return Ok(None);
+            }
+            Ok(Some(handle.copy(process, Registers::from_kernel(&pause.registers(tid)?))))
+        });
+        Ok(copy?.map(|(mut seen, chain)| {
+            seen.python = process.name_python(chain, true);
+            seen
+        }))
+    }
+
+    /// The Python frames for a sample that came without them. The thread has run on since.
+    pub fn python_after(&mut self, tid: u32, process: &mut Process, sampled_ns: u64) -> Option<PythonStack> {
+        process.python.as_ref()?;
+        let chain = process.python_chain(self.handle(tid)?.inner_tid)?;
+        let is_usable = now() < sampled_ns + PROMPT_NS || chain.has_same_calls(&self.last_chain);
+        self.last_chain.clone_from(&chain);
+        process.name_python(is_usable.then_some(chain), false)
+    }
+}
+
+impl Handle {
+    fn copy(&mut self, process: &mut Process, registers: Registers) -> (Box<Seen>, Option<Chain>) {
+        let mut seen = Box::<Seen>::default();
+        // An exiting thread, or one that the kernel runs for the process, has no user stack.
+        if let (Some(live), Some(sp @ 1..)) = (&process.live, registers.sp()) {
+            (seen.registers, seen.stack) = (Some(registers), self.copy_stack(&**live, sp));
+        }
+        (seen, process.python_chain(self.inner_tid))
+    }
+}
+
+impl Process {
+    fn python_chain(&mut self, inner_tid: u32) -> Option<Chain> {
+        self.python.as_mut()?.chain(&**self.live.as_ref()?, inner_tid, now())
+    }
+
+    pub fn name_python(&mut self, chain: Option<Chain>, exact: bool) -> Option<PythonStack> {
+        self.python.as_mut()?.name(&**self.live.as_ref()?, chain?, exact)
+    }
+}
+
+/// Such as `[waiting: read pipe]`. Inode numbers and ports are left out, so that like waits add up.
+fn wait_label(thread: &Dir, blocked: &Blocked, live: Option<&Live>) -> Name {
+    let Some(syscall) = blocked.syscall.map(|syscall| calls::restarted(syscall, thread)) else {
+        let is_stopped = thread.stat().is_ok_and(|stat| matches!(stat.state, 'T' | 't'));
+        return if is_stopped { "[waiting: stopped]" } else { "[waiting: page fault]" }.into();
+    };
+    let object = |live: &Live| match calls::descriptors(&syscall, live)[..] {
+        [(fd, _)] if !calls::is_epoll(&syscall) => Some(match thread.link(&format!("fd/{fd}")).ok()? {
+            path if path.starts_with('/') => path,
+            link => link.trim_start_matches("anon_inode:").split(':').next()?.trim_matches(['[', ']']).into(),
+        }),
+        _ => calls::path(&syscall, live),
+    };
+    let object = live.and_then(object).map(|object| format!(" {object}")).unwrap_or_default();
+    format!("[waiting: {}{object}]", calls::name(&syscall)).into()
+}

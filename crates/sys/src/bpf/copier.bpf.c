@@ -1,0 +1,156 @@
+// Runs at each sample of a perf event, and copies the thread's used stack and its chain of Python frames.
+// It only copies: unwinding and naming happen in user space. copier.rs mirrors these structures.
+//
+// After a change, run scripts/build-bpf and commit the object beside this file.
+
+typedef unsigned int u32;
+typedef unsigned long long u64;
+
+static void *(*map_lookup_elem)(void *map, const void *key) = (void *)1;
+static u64 (*ktime_get_ns)(void) = (void *)5;
+static u32 (*get_smp_processor_id)(void) = (void *)8;
+static u64 (*get_current_pid_tgid)(void) = (void *)14;
+static long (*probe_read_user)(void *to, u32 size, u64 from) = (void *)112;
+static long (*probe_read_kernel)(void *to, u32 size, const void *from) = (void *)113;
+static void *(*ringbuf_reserve)(void *ring, u64 size, u64 flags) = (void *)131;
+static void (*ringbuf_submit)(void *record, u64 flags) = (void *)132;
+static void (*ringbuf_discard)(void *record, u64 flags) = (void *)133;
+static u64 (*ringbuf_query)(void *ring, u64 what) = (void *)134;
+static u64 (*get_current_task)(void) = (void *)35;
+static char *(*get_current_task_btf)(void) = (void *)158;
+static char *(*task_pt_regs)(void *task) = (void *)175;
+
+// The loader puts two maps in place of these names, and the offset of thread.fsbase in the kernel's task_struct.
+extern char ring, python_hints, task_fs_base;
+
+enum { NO_WAKEUP = 1, FORCE_WAKEUP = 2, AVAILABLE_DATA = 0, RING_SIZE = 1 };
+enum { SP_IN_PT_REGS = 152, PAGE = 4096, STRIDE = 16 * PAGE, FRAME_HEAD = 128, RED_ZONE = 128 };
+enum { LONGEST_STACK = 8 << 20, BLIND_REACH = 256 << 10, MOST_MISSES = 4 };
+enum { MOST_STEPS = 512, MOST_STATES = 512, MOST_FRAMES = 1280 };
+// The kernel puts a process's first stack above this address.
+static const u64 FIRST_STACK = 0x7ffc00000000;
+enum kind { SUMMARY, STACK, FRAME };
+enum python { NOT_READ, READ };
+
+struct python_hint {
+    u64 interpreters;
+    u32 interpreter_next, interpreter_threads, thread_next, thread_ident;
+    u32 thread_cframe, through_cframe, current_frame, frame_previous, frame_head;
+};
+
+struct header {
+    u32 kind, cpu;
+    u64 address;
+};
+
+// The first record of each sample; its address is the stack pointer.
+struct summary {
+    struct header header;
+    u64 time, ids, python, c_frame;
+    // The loops keep their state here, where the verifier does not follow it through every turn.
+    volatile u64 at, end, misses, careful_until, interpreter;
+};
+
+// Sends `size` bytes of the target's memory in a record with room for `room`. Returns false if it could not.
+static __attribute__((always_inline)) int send(struct summary *s, enum kind kind, u64 room, u32 size, u64 at) {
+    struct header *record = ringbuf_reserve(&ring, sizeof *record + room, 0);
+    if (!record)
+        return 0;
+    *record = (struct header){kind, s->header.cpu, at};
+    if (probe_read_user(record + 1, size, at)) {
+        ringbuf_discard(record, NO_WAKEUP);
+        return 0;
+    }
+    ringbuf_submit(record, NO_WAKEUP);
+    return 1;
+}
+
+// Zero where the memory cannot be read.
+static __attribute__((always_inline)) u64 word(u64 address) {
+    u64 value;
+    probe_read_user(&value, sizeof value, address);
+    return value;
+}
+
+// A page that was never touched cannot be read from here, so the copy may have holes.
+static __attribute__((always_inline)) void copy_stack(struct summary *s, u64 self) {
+    u64 sp = s->header.address;
+    s->at = (sp - RED_ZONE) & -PAGE;
+    s->careful_until = 0;
+    // Where a coroutine's stack ends is not known. Nothing lies above the first stack, so misses end that copy.
+    s->end = sp + (sp >= FIRST_STACK ? LONGEST_STACK : BLIND_REACH);
+    s->misses = MOST_MISSES;
+    // The C library keeps a thread's record, which starts with its own address, just above the thread's stack.
+    if ((u32)s->ids != s->ids >> 32 && self - sp < LONGEST_STACK && word(self) == self) {
+        s->end = self;
+        s->misses = MOST_STEPS;
+    }
+#pragma clang loop unroll(disable)
+    for (int step = 0; step < MOST_STEPS && s->at < s->end; step++) {
+        u64 at = s->at;
+        if (at + STRIDE > s->end || at < s->careful_until) {
+            s->at = at + PAGE;
+            if (!send(s, STACK, PAGE, PAGE, at) && !--s->misses)
+                break;
+        } else if (send(s, STACK, STRIDE, STRIDE, at)) {
+            s->at = at + STRIDE;
+        } else {
+            s->careful_until = at + STRIDE;
+        }
+    }
+}
+
+static __attribute__((always_inline)) void copy_python(struct summary *s, u64 self) {
+    u32 pid = s->ids >> 32;
+    struct python_hint *hint = map_lookup_elem(&python_hints, &pid);
+    if (!hint)
+        return;
+
+    // Thread states come and go with each callback from native code, so look for this thread's every time.
+    s->interpreter = word(hint->interpreters);
+    s->at = word(s->interpreter + hint->interpreter_threads);
+    s->end = 0;
+#pragma clang loop unroll(disable)
+    for (int step = 0; s->interpreter && !s->end; step++) {
+        u64 state = s->at;
+        if (step == MOST_STATES)
+            return;
+        if (!state) {
+            s->interpreter = word(s->interpreter + hint->interpreter_next);
+            s->at = word(s->interpreter + hint->interpreter_threads);
+            continue;
+        }
+        if (word(state + hint->thread_ident) == self) {
+            s->c_frame = word(state + hint->thread_cframe);
+            s->end = word((hint->through_cframe ? s->c_frame : state) + hint->current_frame);
+        }
+        s->at = word(state + hint->thread_next);
+    }
+#pragma clang loop unroll(disable)
+    for (int step = 0; s->end; step++) {
+        if (step == MOST_FRAMES || !send(s, FRAME, FRAME_HEAD, hint->frame_head & (FRAME_HEAD - 1), s->end))
+            return;
+        s->end = word(s->end + hint->frame_previous);
+    }
+    s->python = READ;
+}
+
+// Returns 1, so that the kernel goes on to write the sample itself, with ids as the recorder's namespace has them.
+__attribute__((section("perf_event"))) int copy(void *context) {
+    struct summary *s = ringbuf_reserve(&ring, sizeof *s, 0);
+    if (!s)
+        return 1;
+    s->header = (struct header){SUMMARY, get_smp_processor_id()};
+    s->time = ktime_get_ns();
+    s->ids = get_current_pid_tgid();
+    s->python = NOT_READ;
+    s->c_frame = 0;
+    probe_read_kernel(&s->header.address, sizeof(u64), task_pt_regs(get_current_task_btf()) + SP_IN_PT_REGS);
+    u64 self;
+    probe_read_kernel(&self, sizeof self, (void *)(get_current_task() + (u64)&task_fs_base));
+    copy_stack(s, self);
+    copy_python(s, self);
+    int filling = ringbuf_query(&ring, AVAILABLE_DATA) > ringbuf_query(&ring, RING_SIZE) / 4;
+    ringbuf_submit(s, filling ? FORCE_WAKEUP : NO_WAKEUP);
+    return 1;
+}

@@ -1,0 +1,207 @@
+//! Loads copier.bpf.c, which copies a thread's stack and Python frames at the instant of a sample, and reads its ring.
+
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use memmap2::{Mmap, MmapOptions, MmapRaw};
+use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget};
+
+use super::{btf, create};
+
+const OBJECT: &[u8] = include_bytes!("copier.bpf.o");
+
+const MAP_CREATE: u32 = 0;
+const MAP_UPDATE: u32 = 2;
+const MAP_DELETE: u32 = 3;
+const PROG_LOAD: u32 = 5;
+const PROG_TYPE_PERF_EVENT: u32 = 7;
+const MAP_TYPE_LRU_HASH: u32 = 9;
+const MAP_TYPE_RINGBUF: u32 = 27;
+const PSEUDO_MAP_FD: u8 = 1;
+const BUSY: u32 = 1 << 31;
+const DISCARDED: u32 = 1 << 30;
+
+const PAGE: usize = 4096;
+const RING_BYTES: usize = 16 << 20;
+
+/// The way from a CPython runtime to its frames, as offsets in bytes.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct PythonHint {
+    /// The address of the pointer to the first interpreter.
+    pub interpreters: u64,
+    pub interpreter_next: u32,
+    pub interpreter_threads: u32,
+    pub thread_next: u32,
+    pub thread_ident: u32,
+    pub thread_cframe: u32,
+    /// Whether `current_frame` is an offset in the C frame, rather than in the thread state.
+    pub through_cframe: u32,
+    pub current_frame: u32,
+    pub frame_previous: u32,
+    pub frame_head: u32,
+    pub padding: u32,
+}
+
+/// The start of what was copied for one sample. Its pid is that of the machine's first pid namespace.
+#[derive(Clone, Copy, Debug)]
+pub struct Summary {
+    pub time_ns: u64,
+    pub pid: u32,
+    pub sp: u64,
+    /// If the frames that follow are the thread's whole chain, the word at `thread_cframe`.
+    pub python: Option<u64>,
+}
+
+pub enum Piece<'a> {
+    Summary(Summary),
+    Stack(u64, &'a [u8]),
+    /// The head of a Python frame, with spare bytes after it.
+    Frame(u64, &'a [u8]),
+}
+
+pub struct Copier {
+    program: OwnedFd,
+    ring: OwnedFd,
+    pythons: OwnedFd,
+    consumer: MmapRaw,
+    /// The producer's page, and then the data twice over, so that no record wraps.
+    producer: Mmap,
+}
+
+#[repr(C)]
+struct Load {
+    program_type: u32,
+    length: u32,
+    instructions: u64,
+    license: u64,
+}
+
+#[repr(C)]
+struct Element {
+    map: u64,
+    key: u64,
+    value: u64,
+}
+
+impl Copier {
+    /// Needs Linux 5.15 with BTF, and CAP_BPF with CAP_PERFMON.
+    pub fn load() -> io::Result<Self> {
+        let map = |kind: u32, key: usize, value: usize, entries: usize| {
+            // SAFETY: MAP_CREATE's attributes start with these four numbers.
+            unsafe { create(MAP_CREATE, &[kind, key as u32, value as u32, entries as u32]) }
+        };
+        let ring = map(MAP_TYPE_RINGBUF, 0, 0, RING_BYTES)?;
+        let pythons = map(MAP_TYPE_LRU_HASH, 4, size_of::<PythonHint>(), 1 << 12)?;
+        let task_fs_base =
+            task_fs_base().ok_or_else(|| io::Error::new(ErrorKind::Unsupported, "the kernel has no BTF"))?;
+        let code = link(&[
+            ("ring", PSEUDO_MAP_FD, ring.as_raw_fd() as u32),
+            ("python_hints", PSEUDO_MAP_FD, pythons.as_raw_fd() as u32),
+            ("task_fs_base", 0, task_fs_base),
+        ])
+        .ok_or_else(|| io::Error::new(ErrorKind::InvalidData, "the built-in BPF object is damaged"))?;
+        let load = Load {
+            program_type: PROG_TYPE_PERF_EVENT,
+            length: code.len() as u32 / 8,
+            instructions: code.as_ptr() as u64,
+            license: c"Dual MIT/GPL".as_ptr() as u64,
+        };
+        // SAFETY: `Load` is the start of PROG_LOAD's attributes, and its pointers outlive the call.
+        let program = unsafe { create(PROG_LOAD, &load) }?;
+
+        let consumer = MmapOptions::new().len(PAGE).map_raw(ring.as_raw_fd())?;
+        // SAFETY: `drain` reads only the records that the kernel has finished writing.
+        let producer =
+            unsafe { MmapOptions::new().offset(PAGE as u64).len(PAGE + 2 * RING_BYTES).map(ring.as_raw_fd()) }?;
+        Ok(Self { program, ring, pythons, consumer, producer })
+    }
+
+    /// `pid` is a [`Summary`]'s. Without a hint the summary says that no frames were read, so failure is not told.
+    pub fn set_python(&self, pid: u32, hint: Option<&PythonHint>) {
+        let (command, value) = hint.map_or((MAP_DELETE, 0), |hint| (MAP_UPDATE, std::ptr::from_ref(hint) as u64));
+        let element = Element { map: self.pythons.as_raw_fd() as u64, key: std::ptr::from_ref(&pid) as u64, value };
+        // SAFETY: `Element` is the start of both commands' attributes, and the map was made for these types.
+        unsafe { libc::syscall(libc::SYS_bpf, command, &element, size_of::<Element>()) };
+    }
+
+    pub fn program(&self) -> BorrowedFd<'_> {
+        self.program.as_fd()
+    }
+
+    /// Shows each waiting piece to `visit`, with its processor, and frees its room.
+    pub fn drain(&mut self, mut visit: impl FnMut(u32, Piece)) {
+        let start = self.producer.as_ptr();
+        // SAFETY: both pages start with an aligned word that is only accessed atomically.
+        let (consumed, produced) =
+            unsafe { (&*self.consumer.as_ptr().cast::<AtomicU64>(), &*start.cast::<AtomicU64>()) };
+        let (mut at, end) = (consumed.load(Ordering::Relaxed), produced.load(Ordering::Acquire));
+        let mut give_up = None;
+        while at < end {
+            let header = start.wrapping_add(PAGE + at as usize % RING_BYTES);
+            // SAFETY: a record starts with an aligned word that the kernel writes atomically.
+            let length = unsafe { &*header.cast::<AtomicU32>() }.load(Ordering::Acquire);
+            if length & BUSY != 0 {
+                // Another processor is in the program now, and finished samples may lie behind its record.
+                if *give_up.get_or_insert_with(|| Instant::now() + Duration::from_millis(100)) < Instant::now() {
+                    break;
+                }
+                std::thread::yield_now();
+                continue;
+            }
+            let size = (length & !DISCARDED) as usize;
+            if length & DISCARDED == 0 {
+                // SAFETY: the kernel leaves a finished record alone until it is consumed, and the mapping holds it.
+                let record = unsafe { std::slice::from_raw_parts(header.add(8), size) };
+                parse(record).into_iter().for_each(|(cpu, piece)| visit(cpu, piece));
+            }
+            at += (8 + size).next_multiple_of(8) as u64;
+            consumed.store(at, Ordering::Release);
+        }
+    }
+}
+
+impl AsFd for Copier {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.ring.as_fd()
+    }
+}
+
+fn parse(record: &[u8]) -> Option<(u32, Piece<'_>)> {
+    let word = |index: usize| record.as_chunks().0.get(index).copied().map(u64::from_ne_bytes);
+    let (kind, cpu, address) = (word(0)? as u32, (word(0)? >> 32) as u32, word(1)?);
+    let piece = match kind {
+        0 => Piece::Summary(Summary {
+            time_ns: word(2)?,
+            pid: (word(3)? >> 32) as u32,
+            sp: address,
+            python: (word(4)? != 0).then_some(word(5)?),
+        }),
+        1 => Piece::Stack(address, &record[16..]),
+        _ => Piece::Frame(address, &record[16..]),
+    };
+    Some((cpu, piece))
+}
+
+fn task_fs_base() -> Option<u32> {
+    let types = std::fs::read("/sys/kernel/btf/vmlinux").ok()?;
+    Some(btf::member_offset(&types, "task_struct", "thread")? + btf::member_offset(&types, "thread_struct", "fsbase")?)
+}
+
+/// The program's instructions, with a kind and a value in place of each name.
+fn link(values: &[(&str, u8, u32)]) -> Option<Vec<u8>> {
+    let file = object::File::parse(OBJECT).ok()?;
+    let section = file.section_by_name("perf_event")?;
+    let mut code = section.data().ok()?.to_vec();
+    for (offset, relocation) in section.relocations() {
+        let RelocationTarget::Symbol(symbol) = relocation.target() else { return None };
+        let name = file.symbol_by_index(symbol).ok()?.name().ok()?;
+        let instruction = code.get_mut(offset as usize..)?.first_chunk_mut::<8>()?;
+        let (_, kind, value) = values.iter().find(|value| value.0 == name)?;
+        instruction[1] |= kind << 4;
+        instruction[4..].copy_from_slice(&value.to_le_bytes());
+    }
+    Some(code)
+}
