@@ -1,4 +1,6 @@
 //! Grouping, the wait-for graph, and comparing ranks and profiles.
 
 pub mod groups;
+pub mod merge;
+pub mod movement;
 pub mod profile;

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use capture::dump::{Options, Pause};
+use capture::dump::{Options, Pause, Selection};
 
 use crate::target::{self, Target};
 use crate::{duration, output};
@@ -30,6 +30,8 @@ pub struct Arguments {
     /// Show the values of Python variables, which may be secrets
     #[arg(long)]
     locals: bool,
+    #[command(flatten)]
+    files: target::Files,
     /// When a thread may be paused
     #[arg(long, value_enum, default_value_t, ignore_case = true, value_name = "WHEN")]
     pause: When,
@@ -55,12 +57,13 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         When::IfNeeded => Pause::IfNeeded,
         When::All => Pause::All,
     };
-    let Arguments { tree, locals, timeout, .. } = arguments;
-    let snapshot = target::read(&arguments.targets, Options { pause, locals, tree, timeout, watch: None })?;
-    match arguments.json {
-        _ if snapshot.processes.is_empty() => {}
-        true => output::json(&snapshot)?,
-        false => output::styled(|out| report::dump::write(&snapshot, arguments.all, out))?,
-    }
-    Ok(target::report_failures(&snapshot))
+    let Arguments { targets, files, tree, locals, timeout, json, all, .. } = arguments;
+    // A snapshot is for `why` as well, which needs to know what moves.
+    let is_whole = |target: &Target| !matches!(target, Target::Live(live) if live.threads != Selection::default());
+    let watch = (files.save.is_some() && pause != Pause::All && targets.iter().all(is_whole)).then_some(target::WATCH);
+    let parts = target::read(&targets, Options { pause, locals, tree, timeout, watch }, &files)?;
+    target::present(parts, &files, !json, |snapshot| match json {
+        true => output::json(snapshot),
+        false => output::styled(|out| report::dump::write(snapshot, all, out)),
+    })
 }

@@ -1,11 +1,13 @@
 //! Arguments, wiring and the terminal.
 
+mod diff;
 mod dump;
 mod duration;
 mod man;
 mod output;
 mod record;
 mod report;
+mod stored;
 mod target;
 mod top;
 
@@ -27,6 +29,8 @@ enum Command {
     Dump(dump::Arguments),
     /// Record where the time goes
     Record(record::Arguments),
+    /// Show what moved between two snapshots of a job
+    Diff(diff::Arguments),
     /// Show or export a recording
     Report(report::Arguments),
     /// Show where the time goes, live
@@ -42,6 +46,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Dump(arguments) => dump::run(arguments),
         Command::Record(arguments) => record::run(arguments),
+        Command::Diff(arguments) => diff::run(arguments),
         Command::Report(arguments) => report::run(arguments),
         Command::Top(arguments) => top::run(arguments),
         Command::Man(arguments) => man::run(arguments, Cli::command()),

@@ -1,14 +1,21 @@
 //! The TARGET of `dump` and `why`, and the exit status that a snapshot earns.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
+use analysis::merge::Merged;
+use capture::core_file::CoreReader;
 use capture::dump::{self, Dumper, Options, Selection};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use model::Snapshot;
 
-use crate::output;
+use crate::{output, stored};
+
+/// How long live processes are watched, to tell which threads move.
+pub const WATCH: Duration = Duration::from_secs(1);
 
 const STATES: &str = "RSDTtZXIP";
 
@@ -52,23 +59,68 @@ fn selection(list: &str) -> Option<Selection> {
     Some(selection)
 }
 
-/// Reads the targets into one snapshot.
-pub fn read(targets: &[Target], options: Options) -> anyhow::Result<Snapshot> {
-    let mut live = Vec::new();
+/// The options about files that `dump` and `why` share.
+#[derive(Default, clap::Args)]
+pub struct Files {
+    /// Also write a snapshot, which dump and why can open anywhere
+    #[arg(long, value_name = "FILE")]
+    pub save: Option<PathBuf>,
+    /// Look for a core file's binaries in this folder, such as a container's image
+    #[arg(long, value_name = "FOLDER")]
+    sysroot: Option<PathBuf>,
+}
+
+/// Reads each file, and the live processes together.
+pub fn read(targets: &[Target], options: Options, files: &Files) -> anyhow::Result<Vec<Snapshot>> {
+    let (mut live, mut paths) = (Vec::new(), Vec::new());
     for target in targets {
         match target {
             Target::Live(target) => live.push(target.clone()),
-            Target::File(path) => anyhow::bail!("{} is not a pid", path.display()),
+            Target::File(path) => paths.push(path.clone()),
         }
     }
-    Ok(Dumper::new(options).dump(&live))
+    if let Some(folder) = &files.sysroot {
+        anyhow::ensure!(folder.is_dir(), "--sysroot {} is not a folder", folder.display());
+    }
+    let mut parts = stored::open(&paths, &CoreReader::new(files.sysroot.clone(), options.locals))?;
+    if !options.locals {
+        parts.iter_mut().for_each(stored::drop_locals);
+    }
+    parts.extend((!live.is_empty()).then(|| Dumper::new(options).dump(&live)));
+    Ok(parts)
+}
+
+/// Merges the parts into one job, saves it if asked, and shows it. Text goes on with what moved between the parts.
+pub fn present(
+    parts: Vec<Snapshot>,
+    files: &Files,
+    is_text: bool,
+    show: impl FnOnce(&Snapshot) -> anyhow::Result<()>,
+) -> anyhow::Result<ExitCode> {
+    let Merged { job, earlier } = analysis::merge::merge(parts);
+    if job.processes.is_empty() {
+        anyhow::ensure!(!job.failures.is_empty(), "the snapshot holds no process");
+        return Ok(report_failures(&job));
+    }
+    let saved = files.save.as_ref().map_or(Ok(()), |path| stored::save(path, &job));
+    show(&job)?;
+    if is_text && !earlier.is_empty() {
+        let repeated: HashSet<_> = earlier.iter().map(|process| (&process.host, process.pid)).collect();
+        let later = job.processes.iter().filter(|process| repeated.contains(&(&process.host, process.pid)));
+        let movement = analysis::movement::between(&earlier, later);
+        output::styled(|out| writeln!(out).and_then(|()| report::movement::write(&movement, false, out)))?;
+    }
+    let status = report_failures(&job);
+    // Freeing a large job takes a while, and the process is about to end.
+    std::mem::forget(job);
+    saved.map(|()| status)
 }
 
 /// Tells what could not be read, and returns the exit status.
 pub fn report_failures(snapshot: &Snapshot) -> ExitCode {
     let here = sys::host::name();
     for failure in &snapshot.failures {
-        let message = match (failure.pid, failure.host == here) {
+        let message = match (failure.pid, failure.host == here || failure.host.is_empty()) {
             (Some(pid), true) => format!("pid {pid}: {}", failure.reason),
             (Some(pid), false) => format!("pid {pid} on {}: {}", failure.host, failure.reason),
             (None, _) => format!("{}: {}", failure.host, failure.reason),

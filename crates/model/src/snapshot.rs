@@ -54,6 +54,9 @@ pub struct Thread {
     /// The kernel's state letter, from before any pause of ours.
     pub state: char,
     pub paused_us: u64,
+    /// Processor time since the thread started. A core file does not tell it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_us: Option<u64>,
     pub end: End,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wait: Option<Wait>,
@@ -76,6 +79,7 @@ impl Default for Thread {
             name: String::new(),
             state: '?',
             paused_us: 0,
+            cpu_us: None,
             end: End::Stopped("not read".into()),
             wait: None,
             motion: None,

@@ -106,7 +106,10 @@ fn command(process: &Process, all: bool) -> String {
 fn thread_group(threads: &[&Thread], layout: Layout, out: &mut dyn Write) -> io::Result<usize> {
     let first = threads[0];
     let name = |thread: &&Thread| match thread.python.as_ref().and_then(|python| python.name.as_ref()) {
+        Some(name) if thread.name.is_empty() => format!("\"{name}\""),
         Some(name) if *name != thread.name => format!("\"{name}\" ({})", thread.name),
+        // A core file has no names.
+        None if thread.name.is_empty() => "unnamed".into(),
         _ => format!("\"{}\"", thread.name),
     };
     let names = words::some_of(threads.iter().map(name), MOST_NAMES);

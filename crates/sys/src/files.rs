@@ -42,7 +42,11 @@ pub struct Root(OwnedFd);
 
 impl Root {
     pub fn of(pid: u32) -> io::Result<Self> {
-        Ok(Self(handle(Path::new(&format!("/proc/{pid}/root")))?.into()))
+        Self::at(Path::new(&format!("/proc/{pid}/root")))
+    }
+
+    pub fn at(folder: &Path) -> io::Result<Self> {
+        Ok(Self(handle(folder)?.into()))
     }
 
     /// Absolute symbolic links resolve inside this root, as they do for the process.

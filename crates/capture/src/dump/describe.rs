@@ -71,6 +71,7 @@ pub fn describe(
             name: reading.name.clone(),
             state: reading.state,
             paused_us: reading.paused_us,
+            cpu_us: (reading.schedule.runs > 0).then_some(reading.schedule.cpu_ns / 1000),
             end: reading.unread.clone().map_or_else(|| reading.walk.stop.into(), End::Stopped),
             wait: reading.is_blocked.then_some(wait),
             gpu_runtime: has_runtime.then(|| gpu_threads::runtime_of(space, process.pid, reading)).flatten(),

@@ -161,7 +161,9 @@ impl AddressSpace {
         let length = parts.iter().map(|part| end(part)).max().filter(|&length| length <= LARGEST_IMAGE)?;
         let mut image = vec![0; length as usize];
         for part in parts {
-            self.read(part.start, &mut image[part.offset as usize..end(part) as usize]);
+            let length = self.read(part.start, &mut image[part.offset as usize..end(part) as usize]);
+            // A core file holds a binary's headers, and none of its code.
+            (length > 0 || !part.executable).then_some(())?;
         }
         image.starts_with(b"\x7fELF").then(|| Arc::new(image) as Bytes)
     }

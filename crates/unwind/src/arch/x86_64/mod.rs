@@ -66,6 +66,16 @@ pub fn syscall_of(words: &[u64]) -> Option<(u64, [u64; 6])> {
     Some((number, SYSCALL_ARGUMENTS.map(|register| registers.get(register).unwrap_or(0))))
 }
 
+/// Whether a system call's result is `EINTR` or one of the kernel's `ERESTART` codes: the thread was asleep in it.
+pub fn was_interrupted(registers: &Registers) -> bool {
+    registers.get(0).is_some_and(|result| matches!(result as i64, -4 | -516..=-512))
+}
+
+/// `fs_base`, in the registers of ptrace and core files. It is the thread's `pthread_t`.
+pub fn thread_pointer(words: &[u64]) -> Option<u64> {
+    words.get(21).copied()
+}
+
 /// Whether the code calls `rt_sigreturn`. musl and Go give that trampoline no unwind rules.
 pub(crate) fn is_signal_return(code: &[u8]) -> bool {
     code.starts_with(b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05") || code.starts_with(b"\xb8\x0f\0\0\0\x0f\x05")
