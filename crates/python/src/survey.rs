@@ -47,7 +47,6 @@ pub(crate) struct Surveyor<'a> {
     pub heap: Heap<'a>,
     pub threads: &'a [Seen],
     pub sys: Option<u64>,
-    runtime: u64,
     frames: Vec<Vec<&'a Frame>>,
     modules: Entries,
     /// The `threading.Thread` of each ident.
@@ -57,6 +56,21 @@ pub(crate) struct Surveyor<'a> {
 }
 
 impl Interpreter {
+    pub fn holds_gil(&self, memory: &dyn Memory, state: &ThreadState) -> bool {
+        self.gil(&Heap::new(memory, &self.layout), state.interpreter)
+            .is_some_and(|gil| gil.holder == Some(state.address))
+    }
+
+    fn gil(&self, heap: &Heap, interpreter: u64) -> Option<GilState> {
+        let layout = &self.layout;
+        let address = match layout.minor {
+            ..=11 => self.runtime.wrapping_add(layout.runtime_gil),
+            _ => heap.pointer(interpreter, layout.interpreter_gil)?,
+        };
+        let is_locked = heap.int(address, layout.gil_locked)? == 1;
+        Some(GilState { address, holder: heap.pointer(address, layout.gil_holder).filter(|_| is_locked) })
+    }
+
     /// `threads` must hold every live thread state: a lock's owner that is not among them counts as exited.
     pub fn survey(&self, memory: &dyn Memory, names: &mut Names, threads: &[Seen], variables: &[&str]) -> Survey {
         let heap = Heap::new(memory, &self.layout);
@@ -65,7 +79,6 @@ impl Interpreter {
             modules: sys.and_then(|sys| heap.entries(heap.get(sys, "modules")?)).unwrap_or_default(),
             frames: threads.iter().map(|thread| thread.runs.iter().flat_map(|run| &run.frames).collect()).collect(),
             tids: threads.iter().map(|thread| (thread.state.ident, thread.tid)).collect(),
-            runtime: self.runtime,
             objects: FxHashMap::default(),
             entered: OnceCell::new(),
             heap,
@@ -76,7 +89,11 @@ impl Interpreter {
         let mut gils = FxHashMap::default();
         let thread = |(thread, frames): (&Seen, &[&Frame])| {
             let interpreter = thread.state.interpreter;
-            surveyor.thread(thread, frames, *gils.entry(interpreter).or_insert_with(|| surveyor.gil(interpreter)))
+            surveyor.thread(
+                thread,
+                frames,
+                *gils.entry(interpreter).or_insert_with(|| self.gil(&surveyor.heap, interpreter)),
+            )
         };
         Survey {
             threads: surveyor.stacks().map(thread).collect(),
@@ -147,16 +164,6 @@ impl<'a> Surveyor<'a> {
         Some(active.into_iter().filter_map(|(ident, thread)| Some((self.heap.number(ident)?, thread))).collect())
     }
 
-    fn gil(&self, interpreter: u64) -> Option<GilState> {
-        let (heap, layout) = (&self.heap, self.heap.layout);
-        let address = match layout.minor {
-            ..=11 => self.runtime.wrapping_add(layout.runtime_gil),
-            _ => heap.pointer(interpreter, layout.interpreter_gil)?,
-        };
-        let is_locked = heap.int(address, layout.gil_locked)? == 1;
-        Some(GilState { address, holder: heap.pointer(address, layout.gil_holder).filter(|_| is_locked) })
-    }
-
     fn thread(&self, thread: &Seen, frames: &[&Frame], gil: Option<GilState>) -> PythonThread {
         let gil = gil.and_then(|gil| match thread.futex {
             // The GIL's mutexes and condition variables are inside it.
@@ -181,7 +188,10 @@ impl<'a> Surveyor<'a> {
                 continue;
             }
             for (name, object) in self.heap.variables_named(frame, is_counter) {
-                let value = self.heap.number(object).filter(|_| self.heap.is_named(object, "int"));
+                let value = self
+                    .heap
+                    .number(object)
+                    .filter(|_| self.heap.is_named(object, "int") && self.heap.still_runs(frame));
                 counters.extend(value.map(|value| Counter { function: frame.code.function.clone(), name, value }));
             }
         }

@@ -47,6 +47,11 @@ impl Heap<'_> {
         Some(self.words(start, count.min(MOST_SLOTS))?.into_iter().map(|slot| self.untagged(slot)).collect())
     }
 
+    /// A frame that has returned leaves its place to another function's.
+    pub fn still_runs(&self, frame: &Frame) -> bool {
+        self.word(frame.address, self.layout.frame_code).is_some_and(|code| self.untagged(code) == frame.code.address)
+    }
+
     pub fn globals(&self, frame: &Frame) -> Option<Vec<(u64, u64)>> {
         self.entries(self.pointer(frame.address, self.layout.frame_globals)?)
     }

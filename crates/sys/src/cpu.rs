@@ -27,6 +27,22 @@ pub fn physical_cores(processors: &[u32]) -> Option<usize> {
     Some(processors.iter().map(siblings).collect::<Option<BTreeSet<_>>>()?.len())
 }
 
+/// Moves the calling thread, for good, to the processor that another is on. A real-time thread would never let it run.
+pub fn join(tid: u32, processor: u32) -> std::io::Result<()> {
+    // SAFETY: takes no pointer.
+    let policy = crate::checked(unsafe { libc::syscall(libc::SYS_sched_getscheduler, tid) })? as i32;
+    let is_fair =
+        [libc::SCHED_OTHER, libc::SCHED_BATCH, libc::SCHED_IDLE].contains(&(policy & !libc::SCHED_RESET_ON_FORK));
+    if !is_fair || processor >= MOST_PROCESSORS {
+        return Err(std::io::ErrorKind::Unsupported.into());
+    }
+    let mut mask = vec![0u64; processor as usize / 64 + 1];
+    mask[processor as usize / 64] = 1 << (processor % 64);
+    // SAFETY: the mask is as long as the call is told.
+    crate::checked(unsafe { libc::syscall(libc::SYS_sched_setaffinity, 0, size_of_val(&mask[..]), mask.as_ptr()) })?;
+    Ok(())
+}
+
 /// The tightest CPU quota, in cores, on the process's cgroup and the cgroups above it.
 pub fn quota(process: &Dir) -> Option<f64> {
     let mounts = std::fs::read_to_string("/proc/self/mountinfo").ok()?;

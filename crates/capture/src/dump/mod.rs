@@ -9,6 +9,7 @@ mod objects;
 mod pause;
 mod process;
 pub(crate) mod python;
+mod python_running;
 pub(crate) mod rank;
 mod reader;
 pub(crate) mod reading;

@@ -1,8 +1,9 @@
 //! Python's part of a dump: finding the interpreter, and setting its frames among the native ones.
 
+use model::python::Gil;
 use model::{Frame, Local, Memory, Name};
 use python::{Chain, Interpreter, Names, Native, Run, Seen, Slot, Survey, ThreadState, weave};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use unwind::{RawFrame, Stop, Walk};
 
 use super::describe::Ids;
@@ -11,7 +12,10 @@ use super::{futex, rank};
 use crate::space::{AddressSpace, Loaded};
 
 /// A thread has one state for each subinterpreter that it has entered.
-pub type Chains = Vec<(ThreadState, Chain)>;
+pub struct Chains {
+    states: Vec<(ThreadState, Chain)>,
+    holds_gil: bool,
+}
 
 pub struct PythonReader {
     interpreter: Interpreter,
@@ -28,6 +32,7 @@ pub struct PythonStack {
     runs: Vec<(ThreadState, Vec<Run>)>,
     /// By the frame's address.
     locals: FxHashMap<u64, Vec<Local>>,
+    holds_gil: bool,
     /// The thread has frames, and they kept changing while they were read.
     pub is_torn: bool,
 }
@@ -36,15 +41,32 @@ impl PythonReader {
     /// Nothing for a process without Python, and an error for one whose Python cannot be read.
     pub fn find(space: &AddressSpace, locals: bool) -> Option<Result<Self, python::Error>> {
         let program = space.code_mappings().next().and_then(|mapping| space.module_at(mapping.start));
-        let mut candidates = program.into_iter().chain(space.modules_named(|name| name.starts_with("libpython")));
-        let (runtime, holder) = candidates.find_map(|loaded| Some((runtime_in(loaded)?, loaded)))?;
-        Some(Interpreter::attach(space, runtime).map(|interpreter| Self {
-            interpreter,
-            names: Names::default(),
-            module: holder.module.name.clone(),
-            states: FxHashMap::default(),
-            locals,
-        }))
+        let named = space.modules_named(|name| name.starts_with("libpython") || name.starts_with("python"));
+        let has_runtime = |loaded| Some((runtime_in(loaded)?, loaded));
+        let mut candidates: Vec<_> = program.into_iter().chain(named).filter_map(has_runtime).collect();
+        // An extension module shows that there is an interpreter, in a binary of whatever name.
+        if candidates.is_empty() && space.code_mappings().any(|it| it.path.to_string_lossy().contains(".cpython-3")) {
+            let unexported = |loaded: &Loaded| {
+                Some(loaded.module.binary.symbol(python::RUNTIME_SYMBOL)?.address.wrapping_add(loaded.bias))
+            };
+            candidates.extend(space.modules_named(|name| !name.contains(".cpython-")).find_map(has_runtime));
+            candidates.extend(program.and_then(|program| Some((unexported(program)?, program))));
+        }
+        let attach = |(runtime, holder): (u64, &Loaded)| {
+            let (interpreter, module) = (Interpreter::attach(space, runtime)?, holder.module.name.clone());
+            Ok(Self { interpreter, module, locals, names: Names::default(), states: FxHashMap::default() })
+        };
+        // A static interpreter may have loaded a shared one, which it never starts.
+        let is_started =
+            |found: &Result<Self, _>| found.as_ref().is_ok_and(|it| !it.interpreter.threads(space).is_empty());
+        candidates
+            .into_iter()
+            .map(attach)
+            .reduce(|first, other| if is_started(&first) { first } else { other.or(first) })
+    }
+
+    pub fn knows(&self, tid: u32) -> bool {
+        self.states.contains_key(&tid)
     }
 
     pub fn reads_locals(&self) -> bool {
@@ -68,18 +90,45 @@ impl PythonReader {
             true => Some((*state, self.interpreter.walk(memory, state.address)?)),
             false => Some((*state, self.interpreter.walk_steady(memory, state.address)?)),
         };
-        self.states.get(&tid).into_iter().flatten().map(chain).collect()
+        let states = self.states.get(&tid).into_iter().flatten();
+        let holds_gil = states.clone().any(|state| self.interpreter.holds_gil(memory, state));
+        Some(Chains { states: states.map(chain).collect::<Option<_>>()?, holds_gil })
     }
 
     pub fn name(&mut self, memory: &dyn Memory, chains: Chains, is_still: bool) -> Option<PythonStack> {
-        let named = |(state, chain)| Some((state, self.names.runs(&self.interpreter, memory, &chain)?));
-        let mut stack =
-            PythonStack { runs: chains.into_iter().map(named).collect::<Option<_>>()?, ..PythonStack::default() };
-        if self.locals && is_still {
+        let named = |(state, chain): &(_, Chain)| Some((*state, self.names.runs(&self.interpreter, memory, chain)?));
+        let runs = chains.states.iter().map(named).collect::<Option<_>>()?;
+        let mut stack = PythonStack { runs, holds_gil: chains.holds_gil, ..PythonStack::default() };
+        if self.locals {
             stack.locals =
                 stack.frames().map(|frame| (frame.address, self.interpreter.locals(memory, frame))).collect();
+            if !is_still {
+                self.keep_steady_locals(memory, &chains, &mut stack);
+            }
         }
         Some(stack)
+    }
+
+    /// Of a thread that runs, a value counts if it reads the same twice, in a call that is still in progress.
+    fn keep_steady_locals(&self, memory: &dyn Memory, chains: &Chains, stack: &mut PythonStack) {
+        let mut first = std::mem::take(&mut stack.locals);
+        let mut in_progress = FxHashSet::default();
+        for (state, then) in &chains.states {
+            let now = self.interpreter.walk(memory, state.address).unwrap_or_default();
+            for (then, now) in then.links.iter().rev().zip(now.links.iter().rev()) {
+                in_progress.extend(((then.address, then.code) == (now.address, now.code)).then_some(now.address));
+                if then != now {
+                    break;
+                }
+            }
+        }
+        let steady = |frame: &python::Frame| {
+            let mut locals = first.remove(&frame.address).filter(|_| in_progress.contains(&frame.address))?;
+            let again = self.interpreter.locals(memory, frame);
+            locals.retain(|local| again.contains(local));
+            Some((frame.address, locals))
+        };
+        stack.locals = stack.frames().filter_map(steady).collect();
     }
 
     /// Returns the survey, and the tid of each of its threads.
@@ -96,6 +145,20 @@ impl PythonReader {
         }
         seen.sort_by_key(|thread| std::cmp::Reverse(thread.tid));
         let mut survey = self.interpreter.survey(memory, &mut self.names, &seen, &rank::variable_names());
+        // The GIL changes hands while a process is read. Its holder is one that had it when its own frames were read.
+        let had_it = |thread: &Seen| {
+            by_tid.get(&thread.tid).map(|it| &it.python).filter(|it| it.is_known()).map(|it| it.holds_gil)
+        };
+        for (thread, found) in seen.iter().zip(&mut survey.threads) {
+            found.gil.take_if(|gil| *gil == Gil::Holds && had_it(thread) == Some(false));
+        }
+        if survey.threads.iter().all(|thread| thread.gil != Some(Gil::Holds)) {
+            let holder = seen
+                .iter()
+                .zip(&mut survey.threads)
+                .find(|(thread, it)| had_it(thread) == Some(true) && it.gil.is_none());
+            holder.into_iter().for_each(|(_, found)| found.gil = Some(Gil::Holds));
+        }
         survey.process.module = self.module.clone();
         (survey, seen.iter().map(|thread| thread.tid).collect())
     }
@@ -128,9 +191,15 @@ impl PythonStack {
         self.is_torn == other.is_torn && self.frames().map(place).eq(other.frames().map(place))
     }
 
-    /// Whether these frames and the native ones can be of the same moment.
-    pub fn fits(&self, space: &AddressSpace, walk: &Walk) -> bool {
-        self.runs.is_empty() || self.weave(space, walk).1
+    /// Whether the thread has entered Python, and was read.
+    pub fn is_known(&self) -> bool {
+        !self.runs.is_empty()
+    }
+
+    /// How many native frames lie inside the innermost Python frame; nothing if the two cannot be of one moment.
+    pub fn native_callees(&self, space: &AddressSpace, walk: &Walk) -> Option<usize> {
+        let (frames, agree) = self.weave(space, walk);
+        agree.then(|| frames.iter().take_while(|frame| !frame.is_python()).filter(|frame| !frame.inlined).count())
     }
 
     /// The whole stack, and whether its two halves agree.

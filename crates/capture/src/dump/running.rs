@@ -17,7 +17,7 @@ const MOST_ARMED: usize = 64;
 const POLL: Duration = Duration::from_micros(500);
 /// How many samples are taken in the hope of a complete stack, and of Python frames that fit it.
 const NATIVE_TRIES: u32 = 4;
-const PYTHON_TRIES: u32 = 200;
+const PYTHON_TRIES: u32 = 50;
 /// How long a thread is watched for a sleep when perf cannot be used.
 const WAIT_FOR_SLEEP: Duration = Duration::from_millis(20);
 /// A thread that ran this long without a sample is in the kernel, where only a privileged event fires.
@@ -125,7 +125,12 @@ impl Reader<'_> {
             _ if Instant::now() >= deadline => NO_PROCESSOR,
             _ => return Ok(false),
         };
-        pending.reading.unread = (pending.samples == 0).then(|| reason.into());
+        if pending.samples == 0 {
+            pending.reading.unread = Some(reason.into());
+            if let Some(reading) = self.visit(&pending.thread, &pending.reading, false) {
+                pending.reading = reading;
+            }
+        }
         Ok(true)
     }
 
@@ -134,14 +139,18 @@ impl Reader<'_> {
         let tid = pending.thread.id;
         // Python's frames are on the heap, and move on: copy them before anything else.
         let chains = self.python.as_ref().map(|python| python.copy(&self.space, tid, false));
+        let registers = Registers::from_perf(arch::PERF_REGISTER_MASK, sample.registers);
+        let inner = (registers.sp().unwrap_or(0), sample.stack);
+        let mut inner_after = Copies::default();
+        if self.python.as_ref().is_some_and(|python| python.knows(tid)) {
+            inner_after.add(&self.space, inner.0, inner.0.saturating_add(inner.1.len() as u64));
+        }
         let mut outer_after = Copies::default();
         for (start, bytes) in &pending.outer.0 {
             outer_after.add(&self.space, *start, start + bytes.len() as u64);
         }
         pending.samples += 1;
 
-        let registers = Registers::from_perf(arch::PERF_REGISTER_MASK, sample.registers);
-        let inner = (registers.sp().unwrap_or(0), sample.stack);
         let mut walk_over = |outer: Copies| {
             let mut reading = Reading { registers, ..pending.reading.clone() };
             self.walk(&mut reading, &Copies(std::iter::once(inner.clone()).chain(outer.0).collect()));
@@ -159,10 +168,15 @@ impl Reader<'_> {
             let start = stack.start.max(address.saturating_sub(SLACK));
             pending.outer.add(&self.space, start, stack.end.min(start.saturating_add(LARGEST_COPY)));
         }
-        if let (Some(python), Some(chains)) = (&mut self.python, chains) {
-            let stack = chains.and_then(|chains| python.name(&self.space, chains, false));
-            reading.python =
-                stack.filter(|stack| stack.fits(&self.space, &reading.walk)).unwrap_or_else(PythonStack::torn);
+        if let Some(chains) = chains {
+            let then = model::MemoryCopy { start: inner.0, bytes: &inner.1 };
+            match chains.and_then(|chains| self.python_after_sample(chains, &reading.walk, &then, &inner_after)) {
+                Some(stack) => reading.python = stack,
+                None => {
+                    reading.python = PythonStack::torn();
+                    reading = self.visit(&pending.thread, &reading, true).unwrap_or(reading);
+                }
+            }
         }
 
         let merit = |reading: &Reading| (!reading.python.is_torn, reading.walk.stop == Stop::Complete);

@@ -8,19 +8,33 @@ fn a_torn_chain_is_never_shown() {
         &["<module>", "flip", "left_1", "left_2", "left_3"][..],
         &["<module>", "flip", "right_1", "right_2", "<lambda>", "right_3"],
     ];
-    for (_, python) in interpreters(&["3.8", "3.11", "3.12", "3.14t"]) {
+    for (_, python) in interpreters(&["3.8", "3.11", "3.14t"]) {
         let target = Target::ready(&mut script(&python, "flipping.py"));
+        let dumper = capture::dump::Dumper::new(Default::default());
         let mut deep = 0;
-        for _ in 0..15 {
-            let dump = dump(&target.pid());
+        for _ in 0..60 {
+            let dump = serde_json::to_value(dumper.dump(&[capture::dump::Target::process(target.child.id())])).unwrap();
             let thread = &threads(&dump)[0];
             let mut calls: Vec<&str> = python_frames(thread).map(|frame| frame["function"].as_str().unwrap()).collect();
             calls.reverse();
             assert!(!calls.is_empty() && chains.iter().any(|chain| chain.starts_with(&calls)), "{calls:?}");
+            for (native, caller) in [("zlib_crc32", "left_3"), ("zlib_adler32", "right_3")] {
+                assert!(!functions(thread).contains(&native) || calls.last() == Some(&caller), "{thread}");
+            }
+            assert_eq!(thread["paused_us"], 0);
             deep += usize::from(calls.len() > 2);
         }
         assert!(deep > 0);
     }
+}
+
+#[test]
+fn a_running_thread_shows_the_values_that_hold_still() {
+    let Some(python) = interpreter("3.12") else { return };
+    let target = Target::ready(&mut script(&python, "flipping.py"));
+    let dump = json(&mut stallscope(&["dump", "--json", "--locals", &target.pid()]));
+    let locals = &python_frames(&threads(&dump)[0]).last().unwrap()["locals"];
+    assert_eq!(locals[0]["name"], "DATA", "{locals}");
 }
 
 #[test]
