@@ -2,5 +2,6 @@
 
 pub mod core_file;
 pub mod dump;
+pub mod gpu;
 pub mod sampler;
 pub mod space;

@@ -3,10 +3,12 @@
 mod diff;
 mod dump;
 mod duration;
+mod gpu;
 mod man;
 mod output;
 mod record;
 mod report;
+mod run;
 mod stored;
 mod target;
 mod top;
@@ -35,6 +37,11 @@ enum Command {
     Report(report::Arguments),
     /// Show where the time goes, live
     Top(top::Arguments),
+    /// Start a program with the GPU probe loaded
+    Run(run::Arguments),
+    /// Ask the GPU probe in a running program
+    #[command(subcommand)]
+    Gpu(gpu::Command),
     /// Write the manual pages
     Man(man::Arguments),
     /// Print a shell's completion script
@@ -49,6 +56,8 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Diff(arguments) => diff::run(arguments),
         Command::Report(arguments) => report::run(arguments),
         Command::Top(arguments) => top::run(arguments),
+        Command::Run(arguments) => run::run(arguments),
+        Command::Gpu(command) => gpu::run(command),
         Command::Man(arguments) => man::run(arguments, Cli::command()),
         Command::Completions { shell } => {
             let mut script = Vec::new();

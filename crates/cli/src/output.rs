@@ -46,6 +46,10 @@ fn finish<W: Write>(mut out: W, write: impl FnOnce(&mut W) -> io::Result<()>) ->
     }
 }
 
+pub fn note(message: &str) {
+    let _ = writeln!(anstream::stderr(), "{}", Text(message));
+}
+
 pub fn warning(message: &str) {
     let _ = writeln!(anstream::stderr(), "{CAUTION}warning:{CAUTION:#} {}", Text(message));
 }

@@ -1,6 +1,7 @@
 //! Plain data and the stored formats.
 
 mod frame;
+pub mod gpu;
 mod memory;
 mod motion;
 pub mod profile;

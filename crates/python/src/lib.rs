@@ -10,6 +10,7 @@ mod code;
 mod dict;
 mod interpreter;
 mod layout;
+mod line_table;
 mod lines;
 mod locks;
 mod object;

@@ -1,5 +1,7 @@
 //! The tables of a code object that map instructions to lines and to exception handlers.
 
+use crate::line_table;
+
 /// Ranges of instructions, each as the byte offset where it ends and its line.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Lines(Vec<(u32, Option<u32>)>);
@@ -7,8 +9,8 @@ pub(crate) struct Lines(Vec<(u32, Option<u32>)>);
 impl Lines {
     pub fn decode(minor: u8, table: &[u8], first_line: i32) -> Self {
         let mut lines = Self::default();
-        let (mut line, mut end) = (first_line, 0u32);
-        let mut add = |size: u32, line: Option<i32>| {
+        let mut end = 0u32;
+        let add = |size: u32, line: Option<i32>| {
             end = end.saturating_add(size);
             let line = line.and_then(|line| u32::try_from(line).ok());
             match lines.0.last_mut() {
@@ -16,47 +18,13 @@ impl Lines {
                 _ => lines.0.push((end, line)),
             }
         };
-        match minor {
-            ..=9 => {
-                for pair in table.chunks_exact(2) {
-                    add(pair[0].into(), Some(line));
-                    line = line.wrapping_add((pair[1] as i8).into());
-                }
-                add(u32::MAX, Some(line));
-            }
-            10 => {
-                for pair in table.chunks_exact(2) {
-                    let change = Some(pair[1] as i8).filter(|&change| change != i8::MIN);
-                    line = line.wrapping_add(change.unwrap_or(0).into());
-                    add(pair[0].into(), change.map(|_| line));
-                }
-            }
-            // Only the first byte of an entry has its top bit set.
-            _ => {
-                for entry in table.chunk_by(|_, next| next & 0x80 == 0) {
-                    let form = entry[0] >> 3 & 15;
-                    line = line.wrapping_add(match form {
-                        10..=12 => i32::from(form - 10),
-                        13 | 14 => signed_varint(&entry[1..]),
-                        _ => 0,
-                    });
-                    add(2 * (u32::from(entry[0] & 7) + 1), (form != 15).then_some(line));
-                }
-            }
-        }
+        line_table::decode(minor, table, first_line, add);
         lines
     }
 
     pub fn at(&self, offset: u32) -> Option<u32> {
         self.0.get(self.0.partition_point(|&(end, _)| end <= offset))?.1
     }
-}
-
-/// Six bits a byte, lowest first, with the sign in the lowest bit.
-fn signed_varint(bytes: &[u8]) -> i32 {
-    let length = bytes.iter().position(|byte| byte & 64 == 0).map_or(bytes.len(), |last| last + 1);
-    let value = bytes[..length].iter().rev().fold(0u32, |value, byte| value << 6 | u32::from(byte & 63));
-    if value & 1 == 1 { -((value >> 1) as i32) } else { (value >> 1) as i32 }
 }
 
 /// How many values are on the stack for the handler that covers an instruction (3.11 and later).

@@ -1,6 +1,7 @@
 //! One module per output format.
 
 pub mod dump;
+pub mod gpu;
 pub mod movement;
 pub mod profile;
 mod stack;

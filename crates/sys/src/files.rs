@@ -10,6 +10,12 @@ use std::path::Path;
 
 pub use memmap2::Mmap;
 
+/// False on a file system that is mounted `noexec`, too.
+pub fn can_execute(path: &Path) -> bool {
+    // SAFETY: the path ends in NUL.
+    CString::new(path.as_os_str().as_bytes()).is_ok_and(|path| unsafe { libc::access(path.as_ptr(), libc::X_OK) } == 0)
+}
+
 use crate::descriptor;
 
 /// A regular file, open for reading. Opening a FIFO could block, and opening a device can have effects.

@@ -7,6 +7,7 @@ pub mod files;
 pub mod host;
 pub mod launch;
 mod memory;
+pub mod nvml;
 pub mod perf;
 pub mod proc;
 pub mod ptrace;

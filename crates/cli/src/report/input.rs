@@ -6,12 +6,13 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
+use capture::gpu;
 use capture::sampler::perf_data;
 use model::profile::Profile;
 use model::recording;
 use sys::files::RegularFile;
 
-const KINDS: &str = "a recording, perf.data or folded stacks";
+const KINDS: &str = "a recording, perf.data, folded stacks, a GPU trace or a GPU memory snapshot";
 
 /// All the files as one profile, with only the samples in `window`.
 pub fn merged(paths: &[PathBuf], window: &Range<u64>) -> anyhow::Result<Profile> {
@@ -39,8 +40,18 @@ fn open(path: &Path, window: &Range<u64>) -> anyhow::Result<Profile> {
         [] => bail!("it is empty"),
         [first, ..] if *first == recording::MAGIC[0] => Ok(recording::read(input, window.clone())?),
         _ if start.starts_with(perf_data::MAGIC) => perf(path, input, window),
+        _ if gpu::is_failure_snapshot(&start) => Ok(gpu::open_failure_snapshot(input)?.into()),
+        _ if is_json(&start) => Ok(model::gpu::stored::read(input, window)?),
+        [0x80, 2..=5, ..] => {
+            bail!("it is a pickle, for PyTorch's viewer; `gpu memory -o FILE.json` writes one for `report`")
+        }
         _ => folded(input, window),
     }
+}
+
+/// A folded stack can begin with a brace too.
+fn is_json(start: &[u8]) -> bool {
+    start.trim_ascii_start().strip_prefix(b"{").is_some_and(|rest| rest.trim_ascii_start().starts_with(b"\""))
 }
 
 fn perf(path: &Path, mut input: impl Read, window: &Range<u64>) -> anyhow::Result<Profile> {

@@ -1,0 +1,49 @@
+//! `stallscope gpu status`.
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use capture::gpu::{Error, describe, devices};
+use model::gpu::Status;
+use serde_json::json;
+
+use crate::output;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  stallscope gpu status 4242      which kernel each stream is on, and the line that launched it"
+)]
+pub struct Arguments {
+    /// A process that was started with `stallscope run`
+    pid: u32,
+    /// How much finished and queued work to list for each stream
+    #[arg(long, value_name = "N", default_value_t = 3)]
+    recent: u64,
+    /// Write JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
+    let (pid, mut status) = match super::find(arguments.pid, &Arc::default())? {
+        Some(mut probe) => (probe.pid, probe.status(arguments.recent)),
+        None => {
+            (arguments.pid, Status { notices: vec![Error::Unused(arguments.pid).to_string()], ..Status::default() })
+        }
+    };
+    let devices = devices().unwrap_or_else(|| {
+        status.notices.push("NVML does not answer, so there are no device figures".into());
+        Vec::new()
+    });
+    status.notices.iter().for_each(|notice| output::warning(notice));
+    let (process, _) = describe(pid);
+    if arguments.json {
+        let mut document = json!(status);
+        [document["schema"], document["process"], document["devices"]] =
+            [json!(model::SCHEMA), json!(process), json!(devices)];
+        output::plain(|out| writeln!(out, "{document}"))?;
+    } else {
+        output::styled(|out| report::gpu::status::write(out, &process, &status, &devices))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}

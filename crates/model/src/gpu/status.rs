@@ -1,0 +1,135 @@
+//! What each stream is doing.
+
+use serde::{Deserialize, Serialize};
+
+use super::WorkKind;
+use crate::{Name, Stack};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    pub streams: Vec<Stream>,
+    /// The threads that are inside an intercepted call.
+    pub calls: Vec<OpenCall>,
+    /// How old the probe's last answer from the runtime is, if it could not get a new one.
+    pub stale_ms: Option<u64>,
+    pub events: Events,
+    pub requests: Vec<Request>,
+    /// Driver functions that the program looked up and the probe does not intercept.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unknown_entry_points: Vec<EntryPoint>,
+    /// The file that was kept when an allocation failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure_snapshot: Option<String>,
+    pub notices: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Stream {
+    /// From 1, in the order of first use.
+    pub id: u32,
+    pub handle: u64,
+    /// Such as `CUDA default stream` or `OpenCL queue`.
+    pub description: String,
+    pub device: u32,
+    pub pending: u64,
+    pub finished: u64,
+    /// Work that came when the stream's ring was full.
+    pub untracked: u64,
+    /// The last error that the runtime gave for work on it.
+    pub error: Option<i32>,
+    /// How long it has had work and finished none.
+    pub stalled_ms: u64,
+    pub oldest: Option<Work>,
+    /// The last to finish, and those next behind the oldest; both in the order of queueing.
+    pub recent: Vec<Work>,
+    pub queued: Vec<Work>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Work {
+    pub name: Name,
+    pub kind: WorkKind,
+    /// Since it was queued.
+    pub age_ms: u64,
+    pub tid: u32,
+    pub call: Name,
+    /// For a wait, the stream where its event was recorded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waits_for_stream: Option<u32>,
+    /// The runtime says so. Only OpenCL can.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub not_started: bool,
+    /// Another thread queued on the stream at the same moment, and the two may stand in the wrong order.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub order_uncertain: bool,
+    /// The innermost frames of its launch.
+    pub frames: Stack,
+}
+
+impl Work {
+    /// `kernel gemm`, or the plain name of anything else.
+    pub fn label(&self) -> String {
+        match (self.kind, self.waits_for_stream) {
+            (WorkKind::Kernel, _) => format!("kernel {}", self.name),
+            (_, Some(stream)) => format!("a wait for stream {stream}"),
+            _ => self.name.to_string(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct OpenCall {
+    pub tid: u32,
+    pub name: Name,
+    /// The stream that it is on or waits for, where it names one.
+    pub stream: Option<u32>,
+    pub age_ms: u64,
+}
+
+/// The event manager's queue.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Events {
+    pub pending: u64,
+    /// CUDA events in the pool, and all that were ever made.
+    pub free: u64,
+    pub created: u64,
+    pub oldest_age_ms: Option<u64>,
+    pub callbacks_waiting: u64,
+    pub poller_asleep: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Request {
+    pub id: u64,
+    /// `trace`, `calls` or `memory`.
+    pub kind: String,
+    pub client_pid: u32,
+    pub age_ms: u64,
+    pub remaining_ms: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EntryPoint {
+    pub name: String,
+    /// The CUDA version that was asked for; absent for `dlsym`.
+    pub version: Option<u32>,
+}
+
+/// A device as NVML sees it. NVML numbers devices in its own way.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Device {
+    pub index: u32,
+    pub name: String,
+    pub busy_percent: Option<u32>,
+    pub memory_used_bytes: Option<u64>,
+    pub memory_total_bytes: Option<u64>,
+    pub temperature_c: Option<u32>,
+    pub power_mw: Option<u32>,
+}

@@ -1,0 +1,131 @@
+//! The calling thread's own stack, as an id in the arena. Native frames get their names outside.
+
+mod cfi;
+#[allow(dead_code)]
+#[path = "../../../../python/src/layout.rs"]
+mod layout;
+#[path = "../../../../python/src/line_table.rs"]
+mod line_table;
+mod python;
+
+use cfi::Rule;
+use python::Python;
+
+use super::Probe;
+use super::arch::Caller;
+use super::cache::{Cache, mix};
+use super::threads::Thread;
+use crate::os::{self, Object, Segment, Text};
+use crate::shared::arena::{ARENA_WORDS, CUT, NativeFrame};
+use crate::shared::ring::Word;
+
+/// Stacks leave this much of the arena to names.
+const SPARE_WORDS: usize = ARENA_WORDS / 8;
+
+/// From a return address to its packed [`Rule`].
+pub type Rules = Cache<{ 1 << 13 }>;
+
+#[derive(Clone, Copy)]
+pub enum Depth {
+    /// Enough to get from the runtime's frames to the program's line.
+    Site,
+    Whole,
+}
+
+impl Depth {
+    /// The most native and Python frames.
+    #[inline]
+    fn limits(self, in_python: bool) -> (usize, usize) {
+        match self {
+            Self::Site if in_python => (1, 8),
+            Self::Site => (8, 0),
+            Self::Whole => (256, 256),
+        }
+    }
+}
+
+impl Probe {
+    /// Zero if the arena is full. A stack that was seen before costs one walk, for its hash.
+    #[inline]
+    pub fn stack(&self, thread: &Thread, caller: Caller, depth: Depth) -> u32 {
+        let python = Python::of_this_thread();
+        let (most_native, most_python) = depth.limits(python.is_some());
+        let (mut hash, mut native_count, mut python_count) = (0, 0, 0);
+        let mut whole = self.walk(thread, caller, most_native, |frame| {
+            hash = mix(hash, frame.return_address);
+            native_count += 1;
+        });
+        if let Some(python) = python {
+            whole &= python.walk(most_python, |frame| {
+                hash = mix(hash, frame.identity());
+                python_count += 1;
+            });
+        }
+        let write = || {
+            let arena = &self.shared().arena;
+            let detail = native_count as u32 | if whole { 0 } else { CUT };
+            let Some((id, body)) = arena.reserve(native_count + 2 * python_count, detail, SPARE_WORDS) else {
+                self.shared().header.kept.dropped_stacks.add(1);
+                return None;
+            };
+            let mut places = body.iter();
+            let mut put = |word| _ = places.next().map(|place| place.set(word));
+            self.walk(thread, caller, native_count, |frame| put(frame.word()));
+            if let Some(python) = python {
+                python.walk(python_count, |frame| frame.describe(self).words().into_iter().for_each(&mut put));
+            }
+            Some(id.into())
+        };
+        self.interned.stacks.get_or(hash | 1, write).unwrap_or(0) as u32
+    }
+
+    /// Says whether it reached the thread's entry point. It reads nothing outside the thread's own stack.
+    #[inline]
+    fn walk(&self, thread: &Thread, mut at: Caller, most: usize, mut visit: impl FnMut(NativeFrame)) -> bool {
+        let [low, high] = thread.stack.get();
+        // A coroutine runs on a stack whose end we do not know.
+        let high = if (low..high).contains(&at.sp) { high } else { 0 };
+        for _ in 0..most {
+            let rule = Rule(self.rules.get_or(at.pc, || Some(self.learn_rule(at.pc).0)).unwrap_or(0));
+            // SAFETY: between this frame's stack pointer and the end of the stack.
+            let read = |address: u64| {
+                (address >= at.sp && address < high.saturating_sub(7)).then(|| unsafe { os::peek(address) })
+            };
+            let caller = rule.caller(at, read);
+            visit(NativeFrame {
+                return_address: at.pc,
+                size: caller.map_or(0, |caller| caller.sp.wrapping_sub(at.sp)),
+            });
+            match caller {
+                Some(caller) if caller.pc != 0 => at = caller,
+                _ => return rule == Rule::OUTERMOST,
+            }
+        }
+        false
+    }
+
+    #[cold]
+    fn learn_rule(&self, return_address: u64) -> Rule {
+        let address = return_address.wrapping_sub(1);
+        let learn = |object: &Object| {
+            self.list_module(object, object.segment_at(address)?);
+            Some(cfi::rule(object, address))
+        };
+        os::find_object(learn).flatten().unwrap_or(Rule::UNKNOWN)
+    }
+
+    /// The list lets a client name frames after the library is unloaded or the process has ended.
+    fn list_module(&self, object: &Object, segment: &Segment) {
+        let start = object.bias.wrapping_add(segment.address);
+        // SAFETY: the loader's name for the object.
+        let name = unsafe { os::c_bytes(object.name) };
+        self.list_once(&self.shared().header.kept.modules, mix(start, super::intern::hash(name)), || {
+            let mut resolved = Text::<4097>::of(&[]);
+            let given = if name.is_empty() { c"/proc/self/exe".as_ptr() } else { object.name };
+            // SAFETY: the buffer holds PATH_MAX bytes, and the result is null or points into it.
+            let path = unsafe { os::c_bytes(os::realpath(given, resolved.as_ptr())) };
+            let path = self.text(if path.is_empty() { name } else { path }).into();
+            [start, start.wrapping_add(segment.size), segment.offset, path, cfi::build_id(object)]
+        });
+    }
+}
