@@ -5,3 +5,4 @@ pub mod groups;
 pub mod merge;
 pub mod movement;
 pub mod profile;
+pub mod why;

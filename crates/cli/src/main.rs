@@ -1,5 +1,6 @@
 //! Arguments, wiring and the terminal.
 
+mod demo;
 mod diff;
 mod dump;
 mod duration;
@@ -12,6 +13,7 @@ mod run;
 mod stored;
 mod target;
 mod top;
+mod why;
 
 use std::process::ExitCode;
 
@@ -27,6 +29,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Say whether a job is stuck, and on whom
+    Why(why::Arguments),
     /// Show where every thread is now
     Dump(dump::Arguments),
     /// Record where the time goes
@@ -42,6 +46,8 @@ enum Command {
     /// Ask the GPU probe in a running program
     #[command(subcommand)]
     Gpu(gpu::Command),
+    /// Start a small hung program and diagnose it
+    Demo(demo::Arguments),
     /// Write the manual pages
     Man(man::Arguments),
     /// Print a shell's completion script
@@ -51,6 +57,8 @@ enum Command {
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Why(arguments) => why::run(arguments),
+        Command::Demo(arguments) => demo::run(arguments),
         Command::Dump(arguments) => dump::run(arguments),
         Command::Record(arguments) => record::run(arguments),
         Command::Diff(arguments) => diff::run(arguments),

@@ -14,8 +14,8 @@ use model::Snapshot;
 
 use crate::{output, stored};
 
-/// How long live processes are watched, to tell which threads move.
-pub const WATCH: Duration = Duration::from_secs(1);
+/// How long live processes are watched, to tell which threads move. A thread that wakes once a second must be seen to.
+pub const WATCH: Duration = Duration::from_millis(1020);
 
 const STATES: &str = "RSDTtZXIP";
 

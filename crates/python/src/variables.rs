@@ -25,6 +25,16 @@ impl Interpreter {
         };
         heap.variables(frame).into_iter().filter_map(local).take(MOST_SHOWN).collect()
     }
+
+    /// A hash of which objects a frame's variables refer to. It reads no value.
+    pub fn fingerprint(&self, memory: &dyn Memory, frame: &Frame) -> u64 {
+        let heap = Heap::new(memory, &self.layout);
+        let objects = match frame.is_module() {
+            true => heap.globals(frame).map(|entries| entries.into_iter().map(|entry| entry.1).collect()),
+            false => heap.slot_names(frame).and_then(|names| heap.slots(frame, 0, names.len() as u64)),
+        };
+        std::hash::BuildHasher::hash_one(&rustc_hash::FxBuildHasher, objects)
+    }
 }
 
 impl Frame {

@@ -79,15 +79,9 @@ fn heading(group: &ProcessGroup, has_hosts: bool, all: bool, out: &mut dyn Write
     writeln!(out, "{}{each}: {states}; {pauses}", count(first.threads.len(), "thread"))?;
 
     if let Some(Departure { usual_ranks, own, usual }) = &group.departure {
-        let place = |frame| format!("{} {}", words::short_name(frame), words::position(frame).unwrap_or_default());
         let others = words::numbered("rank", usual_ranks.iter().copied());
-        let (own, usual) = (place(own), place(usual));
-        writeln!(
-            out,
-            "{ALARM}Departs from {others}{ALARM:#} at {}; they are at {}",
-            Text(own.trim()),
-            Text(usual.trim())
-        )?;
+        let (own, usual) = (words::place(own), words::place(usual));
+        writeln!(out, "{ALARM}Departs from {others}{ALARM:#} at {}; they are at {}", Text(&own), Text(&usual))?;
     }
     let notices = groups::group_by(processes.iter().flat_map(|process| &process.notices), |notice| *notice);
     notices.iter().try_for_each(|same| writeln!(out, "{CAUTION}note:{CAUTION:#} {}", Text(same[0])))

@@ -6,4 +6,5 @@ pub mod movement;
 pub mod profile;
 mod stack;
 pub mod terminal;
+pub mod why;
 mod words;

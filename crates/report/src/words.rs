@@ -61,6 +61,11 @@ pub fn position(frame: &Frame) -> Option<String> {
     Some(frame.line.map_or_else(|| file.into(), |line| format!("{file}:{line}")))
 }
 
+/// `train (train.py:68)`.
+pub fn place(frame: &Frame) -> String {
+    position(frame).map_or_else(|| short_name(frame), |position| format!("{} ({position})", short_name(frame)))
+}
+
 pub fn short_name(frame: &Frame) -> String {
     let name = frame.label();
     if name.len() <= LONG_NAME {

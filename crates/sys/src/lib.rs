@@ -10,13 +10,17 @@ mod memory;
 pub mod nvml;
 pub mod perf;
 pub mod proc;
+mod pthread_mutex;
 pub mod ptrace;
 pub mod signals;
+mod unix_peer;
 
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 
 pub use memory::RemoteMemory;
+pub use pthread_mutex::PthreadMutex;
+pub use unix_peer::UnixPeers;
 
 /// Turns the -1 of a failed call into its error.
 fn checked(result: impl Into<i64>) -> io::Result<i64> {

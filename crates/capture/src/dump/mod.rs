@@ -3,10 +3,12 @@
 pub(crate) mod calls;
 pub(crate) mod describe;
 mod error;
+mod file_locks;
 mod futex;
 mod gpu_threads;
 mod objects;
 mod pause;
+mod peers;
 mod process;
 pub(crate) mod python;
 mod python_running;
@@ -14,7 +16,9 @@ pub(crate) mod rank;
 mod reader;
 pub(crate) mod reading;
 mod running;
+mod spin;
 pub mod tree;
+mod watch;
 
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock, mpsc};
@@ -127,21 +131,39 @@ impl Dumper {
         let deadline = Instant::now() + options.timeout + options.watch.unwrap_or_default();
         let mut snapshot = Snapshot::default();
         let requests = self.requests(targets, &mut snapshot.failures);
+        let roots: Vec<_> = requests.iter().filter(|request| request.is_named).map(|request| request.pid).collect();
+        let mut outcomes = Vec::new();
         for (request, outcome) in self.read_all(requests, deadline) {
             match outcome {
-                Ok(outcome) => {
-                    snapshot.failures.extend(outcome.shortfall.map(|error| failure(request.pid, &error)));
-                    snapshot.processes.push(outcome.process);
-                }
+                Ok(outcome) => outcomes.push(outcome),
+                Err(Error::Zombie(_)) if !request.is_named => {}
                 Err(Error::Missing | Error::Exited) if !request.is_named => {}
                 Err(error) => snapshot.failures.push(failure(request.pid, &error)),
             }
+        }
+        peers::join(&mut outcomes, &roots);
+        outcomes.extend(self.read_outsiders(&outcomes, deadline));
+        for Outcome { process, shortfall, .. } in outcomes {
+            snapshot.failures.extend(shortfall.map(|error| failure(process.pid, &error)));
+            snapshot.processes.push(process);
         }
         rank::clear_launchers(&mut snapshot.processes);
         if let (Some(servers), Some(first)) = (&self.0.servers, snapshot.processes.first_mut()) {
             first.notices.extend(servers.take_problems());
         }
         snapshot
+    }
+
+    /// Watches those outside the job that it waits for. They were not asked for, so none of them can be a failure.
+    fn read_outsiders(&self, job: &[Outcome], deadline: Instant) -> Vec<Outcome> {
+        let targets: Vec<_> = peers::outsiders(job).into_iter().map(Target::process).collect();
+        let mut requests = self.requests(&targets, &mut Vec::new());
+        requests.retain(|request| job.iter().all(|known| known.process.pid != request.pid));
+        let deadline = deadline + self.0.options.watch.unwrap_or_default();
+        let outcomes = self.read_all(requests, deadline).into_iter().filter_map(|(_, outcome)| outcome.ok());
+        let mut outcomes: Vec<_> = outcomes.map(|outcome| Outcome { shortfall: None, ..outcome }).collect();
+        peers::join(&mut outcomes, &[]);
+        outcomes
     }
 
     /// One for each process, with descendants after their ancestors.

@@ -4,9 +4,10 @@ use std::cell::OnceCell;
 
 use model::{Memory, Name};
 use rustc_hash::FxHashMap;
+use sys::UnixPeers;
 use sys::proc::{Dir, Protocol, Socket, Syscall};
 
-use super::calls;
+use super::calls::{self, Direction};
 
 const MOST_LISTED: usize = 3;
 
@@ -14,6 +15,7 @@ const MOST_LISTED: usize = 3;
 pub struct Objects<'a> {
     process: &'a Dir,
     sockets: OnceCell<FxHashMap<u64, Socket>>,
+    unix_peers: OnceCell<Option<UnixPeers>>,
 }
 
 /// The inode in a link such as `pipe:[123]`.
@@ -23,14 +25,34 @@ pub fn inode_in(link: &str, kind: &str) -> Option<u64> {
 
 impl<'a> Objects<'a> {
     pub fn new(process: &'a Dir) -> Self {
-        Self { process, sockets: OnceCell::new() }
+        Self { process, sockets: OnceCell::new(), unix_peers: OnceCell::new() }
+    }
+
+    /// What the call waits on, through an epoll instance too.
+    pub fn descriptors(&self, syscall: &Syscall, memory: &dyn Memory) -> Vec<(u32, Direction)> {
+        match calls::is_epoll(syscall) {
+            true => calls::watched_by(self.process, syscall.arguments[0] as u32),
+            false => calls::descriptors(syscall, memory),
+        }
+    }
+
+    fn sockets(&self) -> &FxHashMap<u64, Socket> {
+        self.sockets.get_or_init(|| self.process.sockets().into_iter().map(|socket| (socket.inode, socket)).collect())
+    }
+
+    /// The inode of a socket's other end, if that is on this host.
+    pub fn peer(&self, inode: u64) -> Option<u64> {
+        let socket = self.sockets().get(&inode).filter(|socket| !socket.listening)?;
+        if socket.protocol == Protocol::Unix {
+            return self.unix_peers.get_or_init(|| UnixPeers::of(self.process).ok()).as_ref()?.peer(inode);
+        }
+        let remote = socket.remote.as_ref()?;
+        let mirrors = |other: &&Socket| other.local == *remote && other.remote.as_ref() == Some(&socket.local);
+        self.sockets().values().find(mirrors).map(|other| other.inode).filter(|&inode| inode != 0)
     }
 
     pub fn of(&self, syscall: &Syscall, memory: &dyn Memory) -> Option<String> {
-        let mut descriptors = calls::descriptors(syscall, memory);
-        if let (true, Some(&(epoll, _))) = (calls::is_epoll(syscall), descriptors.first()) {
-            descriptors = calls::watched_by(self.process, epoll);
-        }
+        let descriptors = self.descriptors(syscall, memory);
         let mut words: Vec<_> = descriptors.iter().take(MOST_LISTED).filter_map(|&(fd, _)| self.describe(fd)).collect();
         match descriptors.len().saturating_sub(MOST_LISTED) {
             0 => {}
@@ -42,9 +64,7 @@ impl<'a> Objects<'a> {
 
     fn describe(&self, fd: u32) -> Option<String> {
         let link = self.process.link(&format!("fd/{fd}")).ok()?;
-        let table = || self.process.sockets().into_iter().map(|socket| (socket.inode, socket)).collect();
-        let Some(socket) = inode_in(&link, "socket").and_then(|inode| self.sockets.get_or_init(table).get(&inode))
-        else {
+        let Some(socket) = inode_in(&link, "socket").and_then(|inode| self.sockets().get(&inode)) else {
             return Some(link.strip_prefix("anon_inode:").map_or(&*link, |kind| kind.trim_matches(['[', ']'])).into());
         };
         let protocol = match socket.protocol {

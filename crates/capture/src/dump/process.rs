@@ -9,7 +9,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use sys::proc::{Dir, Stat, is_gone};
 
 use super::describe::{Ids, Stacks, describe};
+use super::file_locks::FileLocks;
 use super::objects::{self, Objects};
+use super::peers::Ends;
 use super::python::PythonReader;
 use super::reader::{self, Attempt, Reader};
 use super::reading::Reading;
@@ -24,6 +26,7 @@ pub struct Outcome {
     pub process: Process,
     /// Why the process is not whole.
     pub shortfall: Option<Error>,
+    pub ends: Ends,
 }
 
 pub struct LiveProcess<'a> {
@@ -32,10 +35,10 @@ pub struct LiveProcess<'a> {
     /// All but the threads.
     pub facts: Process,
     /// It is in another pid namespace.
-    is_nested: bool,
+    pub is_nested: bool,
     layout: [u64; 2],
     stacks: Stacks,
-    deadline: Instant,
+    pub deadline: Instant,
 }
 
 /// The first thread that has not exited. A leader that has, has no memory or files to show.
@@ -53,7 +56,11 @@ pub fn live_thread(process: &Dir) -> Result<(u32, Stat), Error> {
 impl<'a> LiveProcess<'a> {
     pub fn read(shared: &'a Shared, pid: u32, selection: &Selection, deadline: Instant) -> Result<Outcome, Error> {
         for _ in 0..MOST_RESTARTS {
-            match Self::open(shared, pid, deadline).and_then(|process| process.read_once(selection)) {
+            let read = |process: Self| match shared.options.watch {
+                Some(duration) => process.watch(duration),
+                None => process.read_once(selection),
+            };
+            match Self::open(shared, pid, deadline).and_then(read) {
                 Err(Error::Replaced) => std::thread::sleep(std::time::Duration::from_millis(2)),
                 outcome => return outcome,
             }
@@ -116,7 +123,7 @@ impl<'a> LiveProcess<'a> {
                 .any(|reading| reading.unread.as_deref() == Some(OUT_OF_TIME))
                 .then_some(Error::Unfinished),
         };
-        Ok(Outcome { process, shortfall })
+        Ok(Outcome { process, shortfall, ends: Ends::ids_only(&self, &readings) })
     }
 
     /// Fails if what was read may be of another program, or of one that was being torn down.
@@ -163,7 +170,11 @@ impl<'a> LiveProcess<'a> {
             Pause::Never => {}
             Pause::All => self.reader.pause(&mut readings, Some(selection)),
             Pause::IfNeeded => {
-                let needy = readings.iter_mut().filter(|reading| pause::is_needed(reading));
+                // In a watch, pausing a sleeper would count as its own motion.
+                let is_watch = self.reader.shared.options.watch.is_some();
+                let needy = readings
+                    .iter_mut()
+                    .filter(|reading| pause::is_needed(reading) && !(is_watch && reading.is_blocked));
                 needy.take_while(|_| Instant::now() < self.deadline).for_each(|reading| self.reader.pause_one(reading));
             }
         }
@@ -189,7 +200,7 @@ impl<'a> LiveProcess<'a> {
         Ok(changed)
     }
 
-    fn ids(&self, tids: &[u32]) -> Ids {
+    pub fn ids(&self, tids: &[u32]) -> Ids {
         let pair = |&tid: &u32| match self.is_nested {
             true => Some((self.reader.process.thread(tid).ok()?.status().ok()?.inner_id()?, tid)),
             false => Some((tid, tid)),
@@ -240,7 +251,7 @@ impl<'a> LiveProcess<'a> {
     /// Adds what only a live process tells. Objects and kernel stacks are slow to read, so they are optional.
     pub fn describe_waits(&self, threads: &mut [Thread], readings: &[Reading], in_full: bool) {
         let (space, objects) = (&self.reader.space, Objects::new(&self.live.dir));
-        let mut stacks_seen = FxHashSet::default();
+        let (mut stacks_seen, file_locks) = (FxHashSet::default(), FileLocks::default());
         for (thread, reading) in threads.iter_mut().zip(readings) {
             let Some(wait) = &mut thread.wait else { continue };
             let timeout = reading.syscall.and_then(|call| calls::timeout(&call, space, sys::host::clock));
@@ -249,6 +260,7 @@ impl<'a> LiveProcess<'a> {
                 continue;
             }
             wait.object = reading.syscall.and_then(|call| objects.of(&call, space));
+            wait.on = wait.on.take().or_else(|| file_locks.blocker(&self.live.dir, self.facts.pid, &reading.syscall?));
             if (stacks_seen.insert(thread.frames.as_ptr()) || thread.state != 'S')
                 && let Ok(dir) = self.reader.process.thread(thread.tid)
             {

@@ -131,6 +131,15 @@ impl PythonReader {
         stack.locals = stack.frames().filter_map(steady).collect();
     }
 
+    /// Stays the same while the frame's variables do. The standard library's waits keep their deadlines in theirs.
+    pub fn fingerprint(&self, memory: &dyn Memory, frame: &python::Frame) -> u64 {
+        if model::python::is_standard_library(&frame.code.file) {
+            0
+        } else {
+            self.interpreter.fingerprint(memory, frame)
+        }
+    }
+
     /// Returns the survey, and the tid of each of its threads.
     pub fn survey(&mut self, memory: &dyn Memory, readings: &[Reading]) -> (Survey, Vec<u32>) {
         let by_tid: FxHashMap<_, _> = readings.iter().map(|reading| (reading.tid, reading)).collect();

@@ -69,7 +69,7 @@ pub fn depth_to_return(code: &dyn Code, pc: u64) -> Option<u64> {
 }
 
 fn explore(code: &dyn Code, start: u64, is_goal: impl Fn(&Instruction) -> bool) -> Path {
-    let mut window = Window { code, start: 0, length: 0, bytes: [0; 512] };
+    let mut window = Window::new(code);
     let mut seen = FxHashSet::default();
     let mut branches = vec![(start, Shape::default())];
     let mut outcome = Path::Impossible;
@@ -111,7 +111,7 @@ fn is_call(instruction: &Instruction) -> bool {
     instruction.mnemonic() == Mnemonic::Call
 }
 
-fn global_pointer(code: &dyn Code, branch: &Instruction) -> Option<u64> {
+pub(super) fn global_pointer(code: &dyn Code, branch: &Instruction) -> Option<u64> {
     let pointer = branch.is_ip_rel_memory_operand().then(|| code.pointer_at(branch.ip_rel_memory_address()))?;
     pointer.filter(|&target| code.is_code(target))
 }
@@ -154,15 +154,19 @@ impl Shape {
 }
 
 /// Reads code in blocks, since generated code costs a system call for each read.
-struct Window<'a> {
+pub(super) struct Window<'a> {
     code: &'a dyn Code,
     start: u64,
     length: usize,
     bytes: [u8; 512],
 }
 
-impl Window<'_> {
-    fn decode(&mut self, address: u64) -> Instruction {
+impl<'a> Window<'a> {
+    pub fn new(code: &'a dyn Code) -> Self {
+        Self { code, start: 0, length: 0, bytes: [0; 512] }
+    }
+
+    pub fn decode(&mut self, address: u64) -> Instruction {
         if address.wrapping_sub(self.start).saturating_add(LONGEST_INSTRUCTION as u64) > self.length as u64 {
             self.start = address;
             self.length = self.code.instructions(address, &mut self.bytes);

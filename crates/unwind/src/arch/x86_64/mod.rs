@@ -1,9 +1,11 @@
 //! x86-64, with registers under their DWARF numbers (System V psABI, figure 3.36).
 
 mod flow;
+mod spin;
 
 pub(crate) use flow::{Callee, Path, callee_before, depth_to_return, path_between};
 use model::Memory;
+pub use spin::{Spin, spin_at};
 
 use crate::Registers;
 

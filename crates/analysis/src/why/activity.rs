@@ -1,0 +1,64 @@
+//! What a thread did while it was watched.
+
+use model::python::Gil;
+use model::{Frame, Process, Thread};
+
+/// Timers and heartbeats stay well below this share of a processor.
+const BUSY_PERCENT: u64 = 3;
+/// A native thread that wakes this often for something new is serving somebody.
+const SERVING_WAKEUPS_PER_SECOND: u64 = 40;
+/// A thread may be put on a processor more than once for one wakeup.
+const RUNS_PER_TIMEOUT: u64 = 2;
+
+/// Pools whose idle workers may be set to spin.
+const SPINNING_POOLS: [&str; 6] = ["libgomp", "libiomp", "libomp", "libopenblas", "libscipy_openblas", "libtbb"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activity {
+    /// It was seen only once.
+    Unwatched,
+    /// It never ran.
+    Still,
+    /// It woke only to wait again, with nothing changed.
+    Polling,
+    /// It woke and did a little.
+    Ticking,
+    Spinning,
+    Working,
+}
+
+impl Activity {
+    pub fn of(process: &Process, thread: &Thread) -> Self {
+        let (Some(watch), Some(motion)) = (process.watch, thread.motion) else { return Self::Unwatched };
+        let timeout = thread.wait.as_ref().and_then(|wait| wait.timeout_ms);
+        let timeouts = timeout.map(|timeout| (watch.duration_ms / timeout.max(1) + 2) * RUNS_PER_TIMEOUT);
+        let waits_for_gil = thread.python.as_ref().is_some_and(|python| python.gil == Some(Gil::Waits));
+        let is_in_pool = || {
+            let module = |frame: &Frame| SPINNING_POOLS.iter().any(|pool| frame.module.starts_with(pool));
+            thread.tid != process.pid && thread.frames.iter().take(3).any(module)
+        };
+        match () {
+            _ if motion.spins && is_in_pool() => Self::Polling,
+            _ if motion.spins => Self::Spinning,
+            _ if motion.running_looks * 2 >= watch.looks.max(1) => Self::Working,
+            _ if motion.wakeups == 0 && motion.running_looks == 0 && !motion.changed => Self::Still,
+            _ if waits_for_gil && motion.same_wait && !motion.changed => Self::Polling,
+            _ if motion.cpu_us * 100 >= watch.duration_ms.max(1).saturating_mul(1000 * BUSY_PERCENT) => Self::Working,
+            _ if !motion.changed && timeouts.is_some_and(|timeouts| motion.wakeups <= timeouts) => Self::Polling,
+            _ => Self::Ticking,
+        }
+    }
+
+    /// Whether the thread shows that the job as a whole gets somewhere.
+    pub(super) fn is_progress(self, process: &Process, thread: &Thread) -> bool {
+        let (watch, motion) = (process.watch.unwrap_or_default(), thread.motion.unwrap_or_default());
+        let is_serving =
+            motion.wakeups.saturating_mul(1000) >= watch.duration_ms.saturating_mul(SERVING_WAKEUPS_PER_SECOND);
+        let runs_python = thread.frames.iter().any(Frame::is_python);
+        self == Self::Working || (self == Self::Ticking && (is_serving || (runs_python && motion.changed)))
+    }
+
+    pub(super) fn stands_still(self) -> bool {
+        matches!(self, Self::Unwatched | Self::Still | Self::Polling)
+    }
+}

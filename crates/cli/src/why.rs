@@ -1,0 +1,57 @@
+//! `stallscope why`.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use capture::dump::Options;
+use model::Snapshot;
+
+use crate::target::{self, Target};
+use crate::{duration, output};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  stallscope why 1234                   A process, or a launcher and all its ranks
+  stallscope why --duration 30s 1234    A job whose healthy steps are long
+  stallscope why --json 1234            For a script: verdict, culprits and waits")]
+pub struct Arguments {
+    /// A pid, a saved snapshot or a core file. A process's descendants are always included
+    #[arg(required = true, value_name = "TARGET", value_parser = target::parser())]
+    targets: Vec<Target>,
+    /// Write JSON
+    #[arg(long)]
+    json: bool,
+    /// Show every finding, and then every thread
+    #[arg(long)]
+    all: bool,
+    /// Show the values of Python variables, which may be secrets
+    #[arg(long)]
+    locals: bool,
+    #[command(flatten)]
+    files: target::Files,
+    /// How long to watch for progress [default: 1s]
+    #[arg(long, value_name = "D", value_parser = duration::parse_positive)]
+    duration: Option<Duration>,
+    /// Report what there is this long after the watch should have ended
+    #[arg(long, value_name = "D", value_parser = duration::parse_positive, default_value = "30s")]
+    timeout: Duration,
+}
+
+pub fn options(watch: Duration) -> Options {
+    Options { tree: true, watch: Some(watch), ..Options::default() }
+}
+
+pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
+    let Arguments { targets, json, all, locals, files, duration, timeout } = arguments;
+    let parts =
+        target::read(&targets, Options { locals, timeout, ..options(duration.unwrap_or(target::WATCH)) }, &files)?;
+    target::present(parts, &files, !json, |snapshot| show(snapshot, json, all))
+}
+
+pub fn show(snapshot: &Snapshot, json: bool, all: bool) -> anyhow::Result<()> {
+    let diagnosis = analysis::why::diagnose(snapshot);
+    match json {
+        true => output::json(&report::why::Document::new(&diagnosis)),
+        false => output::styled(|out| report::why::write(&diagnosis, all, out)),
+    }
+}
