@@ -1,5 +1,6 @@
 //! Arguments, wiring and the terminal.
 
+mod cluster;
 mod demo;
 mod diff;
 mod dump;
@@ -13,6 +14,7 @@ mod run;
 mod stored;
 mod target;
 mod top;
+mod watchdog;
 mod why;
 
 use std::process::ExitCode;
@@ -48,6 +50,9 @@ enum Command {
     Gpu(gpu::Command),
     /// Start a small hung program and diagnose it
     Demo(demo::Arguments),
+    /// What `why --hosts` runs on each host
+    #[command(hide = true)]
+    Answer(cluster::answer::Arguments),
     /// Write the manual pages
     Man(man::Arguments),
     /// Print a shell's completion script
@@ -66,6 +71,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Top(arguments) => top::run(arguments),
         Command::Run(arguments) => run::run(arguments),
         Command::Gpu(command) => gpu::run(command),
+        Command::Answer(arguments) => cluster::answer::run(arguments),
         Command::Man(arguments) => man::run(arguments, Cli::command()),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -9,19 +9,23 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, ensure};
 
 use crate::gpu::library;
-use crate::output;
+use crate::{output, watchdog};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
 The command takes this process's place, so it has the same pid, signals and exit status. Its children get the probe too.
+With --watchdog it is a child instead, and signals are passed on to it.
 
 Examples:
   stallscope run -- torchrun --nproc-per-node 8 train.py
+  stallscope run --watchdog 10m -- python train.py
   export LD_PRELOAD=$(stallscope run --print-library)      the same, in a job script")]
 pub struct Arguments {
     /// The program and its arguments
     #[arg(required_unless_present = "print_library", trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
+    #[command(flatten)]
+    watchdog: watchdog::Arguments,
     /// Where to keep the snapshot of a failed GPU allocation [default: $TMPDIR, or /tmp]
     #[arg(long, value_name = "FOLDER")]
     oom_dir: Option<PathBuf>,
@@ -53,7 +57,13 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     if arguments.private_stream {
         command.env("STALLSCOPE_PRIVATE_STREAM", "1");
     }
-    let error = command.exec();
+    let error = match arguments.watchdog.prepare()? {
+        Some(watchdog) => match command.spawn() {
+            Ok(job) => return watchdog.accompany(job),
+            Err(error) => error,
+        },
+        None => command.exec(),
+    };
     output::error(&format!("cannot run {}: {error}", program.display()));
     // As a shell has it.
     Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }))

@@ -83,10 +83,15 @@ fn write(path: &Path, snapshot: &Snapshot) -> io::Result<()> {
     if path.metadata().is_ok_and(|found| !found.is_file()) {
         return snapshot_file::write(snapshot, File::options().write(true).open(path)?);
     }
-    let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
-    let mut file = tempfile::Builder::new().prefix(".stallscope-").tempfile_in(folder)?;
+    let mut file = scratch_beside(path)?;
     snapshot_file::write(snapshot, &mut file)?;
     file.as_file().sync_all()?;
     file.persist(path)?;
     Ok(())
+}
+
+/// A hidden file in the same folder, which is removed when it is dropped.
+pub fn scratch_beside(path: &Path) -> io::Result<tempfile::NamedTempFile> {
+    let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+    tempfile::Builder::new().prefix(".stallscope-").tempfile_in(folder)
 }

@@ -7,16 +7,18 @@ use capture::dump::Options;
 use model::Snapshot;
 
 use crate::target::{self, Target};
-use crate::{duration, output};
+use crate::{cluster, duration, output};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   stallscope why 1234                   A process, or a launcher and all its ranks
   stallscope why --duration 30s 1234    A job whose healthy steps are long
-  stallscope why --json 1234            For a script: verdict, culprits and waits")]
+  stallscope why --json 1234            For a script: verdict, culprits and waits
+  stallscope why --slurm-job 4021       Every node of a job
+  stallscope why --hosts 'gpu[01-16]' --match train.py --save hang.snap")]
 pub struct Arguments {
     /// A pid, a saved snapshot or a core file. A process's descendants are always included
-    #[arg(required = true, value_name = "TARGET", value_parser = target::parser())]
+    #[arg(required_unless_present_any = ["hosts", "slurm_job", "text", "variables"], value_name = "TARGET", value_parser = target::parser())]
     targets: Vec<Target>,
     /// Write JSON
     #[arg(long)]
@@ -35,6 +37,8 @@ pub struct Arguments {
     /// Report what there is this long after the watch should have ended
     #[arg(long, value_name = "D", value_parser = duration::parse_positive, default_value = "30s")]
     timeout: Duration,
+    #[command(flatten)]
+    cluster: cluster::Arguments,
 }
 
 pub fn options(watch: Duration) -> Options {
@@ -42,9 +46,17 @@ pub fn options(watch: Duration) -> Options {
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let Arguments { targets, json, all, locals, files, duration, timeout } = arguments;
-    let parts =
-        target::read(&targets, Options { locals, timeout, ..options(duration.unwrap_or(target::WATCH)) }, &files)?;
+    let Arguments { mut targets, json, all, locals, files, duration, timeout, cluster } = arguments;
+    let options = Options { locals, timeout, ..options(duration.unwrap_or(target::WATCH)) };
+    let parts = match cluster.is_remote() {
+        true => vec![cluster.gather(&targets, &options)?],
+        false => {
+            if cluster.selection.is_given() {
+                targets.extend(cluster.selection.roots()?.into_iter().map(Target::Live));
+            }
+            target::read(&targets, options, &files)?
+        }
+    };
     target::present(parts, &files, !json, |snapshot| show(snapshot, json, all))
 }
 

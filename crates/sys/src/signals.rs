@@ -7,21 +7,28 @@ static HEIR: AtomicI32 = AtomicI32::new(0);
 
 /// From now on SIGINT, SIGTERM and SIGHUP only set [`asked_to_finish`], and a file that is too large fails its write.
 pub fn catch() {
-    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
-        // SAFETY: zeroes are a valid `sigaction`, and the handler does only what is safe in one.
-        unsafe {
-            let mut action: libc::sigaction = std::mem::zeroed();
-            libc::sigaction(signal, std::ptr::null(), &mut action);
-            // Under nohup, a hangup is to change nothing.
-            if signal != libc::SIGHUP || action.sa_sigaction != libc::SIG_IGN {
-                action.sa_sigaction = on_signal as *const () as usize;
-                action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
-                libc::sigaction(signal, &action, std::ptr::null_mut());
-            }
-        }
-    }
+    [libc::SIGINT, libc::SIGTERM, libc::SIGHUP].into_iter().for_each(handle);
     // SAFETY: ignoring a signal runs no code.
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+}
+
+/// The same for the signals by which a scheduler or a user asks a job to checkpoint or to print its state.
+pub fn catch_requests() {
+    [libc::SIGUSR1, libc::SIGUSR2, libc::SIGQUIT].into_iter().for_each(handle);
+}
+
+fn handle(signal: i32) {
+    // SAFETY: zeroes are a valid `sigaction`, and the handler does only what is safe in one.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action);
+        // Under nohup, a hangup is to change nothing.
+        if signal != libc::SIGHUP || action.sa_sigaction != libc::SIG_IGN {
+            action.sa_sigaction = on_signal as *const () as usize;
+            action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
+            libc::sigaction(signal, &action, std::ptr::null_mut());
+        }
+    }
 }
 
 pub fn asked_to_finish() -> bool {

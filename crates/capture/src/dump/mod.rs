@@ -12,7 +12,7 @@ mod peers;
 mod process;
 pub(crate) mod python;
 mod python_running;
-pub(crate) mod rank;
+pub mod rank;
 mod reader;
 pub(crate) mod reading;
 mod running;

@@ -20,13 +20,18 @@ const LONGEST_ENTRY: usize = 48;
 pub type Environment = Vec<(String, String)>;
 
 pub fn variable_names() -> Vec<&'static str> {
-    VARIABLES.iter().flat_map(|&(rank, size)| [rank, size]).collect()
+    VARIABLES.iter().flat_map(|&(rank, size)| [rank, size]).chain(["ENVIRONMENT", "SLURM_STEP_ID"]).collect()
 }
 
 /// The rank, and the job's size if it is given. Of two values for one name, the first counts.
 pub fn of(environment: &[(String, String)]) -> Option<(u32, Option<u32>)> {
-    let number = |name| environment.iter().find(|entry| entry.0 == name)?.1.trim().parse().ok();
-    VARIABLES.iter().find_map(|&(rank, size)| Some((number(rank)?, number(size))))
+    let value = |name| Some(environment.iter().find(|entry| entry.0 == name)?.1.trim());
+    let number = |name| value(name)?.parse().ok();
+    // Slurm calls a batch script, and the shell of an interactive job, task 0. Their steps have no plain number.
+    let is_script =
+        number("SLURM_STEP_ID").map_or(value("ENVIRONMENT") == Some("BATCH"), |step: u32| step >= 0xffff_fff0);
+    let mut variables = VARIABLES.iter().filter(|(rank, _)| !(is_script && *rank == "SLURM_PROCID"));
+    variables.find_map(|&(rank, size)| Some((number(rank)?, number(size))))
 }
 
 /// From `NAME=value` strings, the variables that tell a rank.
@@ -74,6 +79,8 @@ mod tests {
         let rank = |entries: &[&str]| of(&parse(entries.iter().map(|entry| entry.to_string())));
         assert_eq!(rank(&["SLURM_PROCID=1", "SLURM_NTASKS=2", "RANK=9", "WORLD_SIZE=16"]), Some((9, Some(16))));
         assert_eq!(rank(&["RANK=first", "PMI_RANK=3"]), Some((3, None)));
+        assert_eq!(rank(&["SLURM_PROCID=0", "ENVIRONMENT=BATCH"]), None);
+        assert_eq!(rank(&["SLURM_PROCID=0", "ENVIRONMENT=BATCH", "SLURM_STEP_ID=0"]), Some((0, None)));
         assert_eq!(rank(&["LOCAL_RANK=1", "RANK=-1"]), None);
     }
 

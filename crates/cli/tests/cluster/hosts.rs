@@ -1,0 +1,162 @@
+//! Jobs on three hosts, each a set of namespaces with a real sshd and a real slurmd.
+
+use crate::*;
+
+/// Open MPI settings for hosts that share two processors, a /tmp and no fabric.
+const MPI: [(&str, &str); 5] = [
+    ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
+    ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
+    ("OMPI_MCA_btl", "tcp,self"),
+    ("OMPI_MCA_pml", "ob1"),
+    ("OMPI_MCA_mpi_yield_when_idle", "1"),
+];
+
+struct Cluster {
+    _namespaces: Target,
+    login: String,
+    scratch: Scratch,
+}
+
+impl Cluster {
+    fn start(with: &str) -> Option<Self> {
+        if lacks_root() || ["/usr/sbin/sshd", "srun", "ip", "mpicc"].into_iter().any(lacks_program) {
+            return None;
+        }
+        let scratch = Scratch::new();
+        let mut unshare = Command::new("unshare");
+        unshare.args(["--net", "--pid", "--uts", "--mount", "--fork", "--kill-child", "--mount-proc"]);
+        unshare.arg(repository("tests/programs/cluster/cluster.sh")).arg(scratch.path("")).arg(with);
+        let namespaces = Target::ready(&mut unshare);
+        let login = std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", namespaces.pid())).unwrap();
+        Some(Self { _namespaces: namespaces, login: login.trim().into(), scratch })
+    }
+
+    /// A command on the login host.
+    fn command(&self, words: &[&str]) -> Command {
+        let mut command = Command::new("nsenter");
+        command.args(["--target", &self.login, "--net", "--pid", "--uts", "--mount"]);
+        command.arg(format!("--wdns={}", text(&self.scratch.path("")))).args(words).envs(MPI);
+        command.env_remove("DEBUGINFOD_URLS");
+        command
+    }
+
+    fn why(&self, arguments: &[&str]) -> Command {
+        self.command(&[&[BINARY, "why"], arguments].concat())
+    }
+
+    fn mpi_job(&self) -> String {
+        self.scratch.shell("mpicc -O2 -o mpi_job \"$REPO/tests/programs/cluster/mpi_job.c\"");
+        text(&self.scratch.path("mpi_job")).into()
+    }
+
+    /// The host stays up, and its packets go nowhere.
+    fn cut_off(&self, node: u8) {
+        succeed(&mut self.command(&["ip", "link", "set", &format!("port{node}"), "nomaster"]));
+    }
+}
+
+#[track_caller]
+fn assert_blames(verdict: &str, rank: u32, host: &str) {
+    let verdict: Value = serde_json::from_str(verdict).unwrap();
+    let culprit = &verdict["culprits"][0];
+    assert_eq!(
+        json!([verdict["verdict"], culprit["rank"], culprit["host"]]),
+        json!(["stuck", rank, host]),
+        "{verdict}"
+    );
+}
+
+#[test]
+fn the_guilty_rank_is_named_over_ssh_and_a_silent_host_is_a_finding() {
+    let Some(cluster) = Cluster::start("") else { return };
+    let mut job = Target::spawn(&mut cluster.command(&["mpirun", "--host", "node1,node2,node3", &cluster.mpi_job()]));
+    while job.line() != "HUNG" {}
+
+    assert_blames(&succeed(&mut cluster.why(&["--hosts", "node[1-3]", "--json", "--save", "job.snap"])), 1, "node2");
+    assert_blames(&succeed(&mut stallscope(&["why", "--json", text(&cluster.scratch.path("job.snap"))])), 1, "node2");
+
+    cluster.scratch.shell(r"printf '# the job\r\nnode1 slots=8\r\n\r\nroot@node2 slots=8\r\nnode3\r\n' > hostfile");
+    let shown = succeed(&mut cluster.why(&["--hosts", "hostfile", "--match", "mpi_job"]));
+    assert!(shown.lines().next().unwrap().contains("rank 1") && shown.contains("load_shard"), "{shown}");
+
+    let via = ["--via", "ssh -l root {host}", "--remote-path", BINARY];
+    assert_blames(&succeed(cluster.why(&["--hosts", "node1,node2,node3", "--json"]).args(via)), 1, "node2");
+
+    let hostile = "x'; touch $HOME/ran; '$(touch $HOME/ran)`touch $HOME/ran`\"";
+    for route in [&via[..], &[]] {
+        let (_, errors) = ending(1, cluster.why(&["--hosts", "node1", "--match", hostile]).args(route));
+        assert!(errors.contains(hostile) && !cluster.scratch.path("ran").exists(), "{errors}");
+    }
+
+    cluster.cut_off(3);
+    let (verdict, errors) = ending(3, &mut cluster.why(&["--hosts", "node[1-3]", "--json", "--timeout", "15"]));
+    assert!(errors.contains("node3") && verdict.contains("node3"), "{errors}{verdict}");
+    assert_eq!(serde_json::from_str::<Value>(&verdict).unwrap()["culprits"][0]["rank"], 1, "{verdict}");
+}
+
+#[test]
+fn the_guilty_rank_is_named_under_slurm() {
+    let Some(cluster) = Cluster::start("slurm") else { return };
+    let script = format!("srun --mpi=pmix {}", cluster.mpi_job());
+    let submit = |script: &str| {
+        let sbatch = ["sbatch", "--parsable", "--nodes=3", "--output=log", "--wrap", script];
+        succeed(&mut cluster.command(&sbatch)).trim().to_owned()
+    };
+    let (job, queued) = (submit(&script), submit("true"));
+    wait_until("the job hangs", || {
+        std::fs::read_to_string(cluster.scratch.path("log")).is_ok_and(|log| log.contains("HUNG"))
+    });
+
+    // As from inside another job.
+    assert_blames(
+        &succeed(cluster.why(&["--slurm-job", &job, "--json"]).env("SLURM_NTASKS_PER_NODE", "8")),
+        1,
+        "node2",
+    );
+    assert!(ending(1, &mut cluster.why(&["--slurm-job", &queued])).1.contains("is pending"));
+    assert!(ending(1, &mut cluster.why(&["--slurm-job", "999"])).1.contains("does not know job 999"));
+
+    cluster.cut_off(3);
+    let (shown, _) = ending(3, &mut cluster.why(&["--slurm-job", &job, "--timeout", "15"]));
+    assert!(shown.contains("node3") && shown.contains("load_shard"), "{shown}");
+}
+
+#[cfg(feature = "torch-tests")]
+#[test]
+fn the_guilty_rank_of_a_torchrun_job_is_named() {
+    let Some(cluster) = Cluster::start("") else { return };
+    let (torchrun, script) = (tool("torch/bin/torchrun"), repository("tests/programs/cluster/torch_job.py"));
+    let start = |node: u32| {
+        let options = format!("--nnodes=3 --nproc-per-node=2 --master-addr=node1 --node-rank={}", node - 1);
+        Target::spawn(&mut cluster.command(&["ssh", &format!("node{node}"), text(&torchrun), &options, text(&script)]))
+    };
+    let mut nodes = [1, 2, 3].map(start);
+    while nodes[1].line() != "HUNG" {}
+    assert_blames(&succeed(&mut cluster.why(&["--hosts", "node[1-3]", "--json"])), 3, "node2");
+}
+
+/// The template stands in for a host here: it runs the far side on this machine, on a process that is named.
+#[test]
+fn a_host_that_hangs_or_babbles_spoils_nothing() {
+    let target = Target::ready(&mut stepper()).settled();
+    let via = r#"sh -c 'case $0 in good) exec "$@";; mute) exec sleep 60;; cut) "$@" | head -c 40;; *) echo lost >&2;; esac' {host}"#;
+    let mut why = stallscope(&["why", &target.pid(), "--hosts", "mute,cut,good,gone", "--json", "--timeout", "10"]);
+    let (verdict, errors) = ending(3, why.args(["--via", via, "--remote-path", BINARY]));
+    let verdict: Value = serde_json::from_str(&verdict).unwrap();
+    assert_eq!(json!([verdict["verdict"], each(&verdict["culprits"], "host")]), json!(["deadlock", ["good", "good"]]));
+    assert_eq!(each(&verdict["failures"], "host"), json!(["mute", "cut", "gone"]));
+    assert!(["no answer in 10", "cut off", "lost"].iter().all(|reason| errors.contains(reason)), "{errors}");
+}
+
+#[test]
+fn what_could_be_code_or_an_option_is_wrong_usage() {
+    for arguments in [
+        &["--hosts=a;b"][..],
+        &["--hosts=-oProxyCommand=x"],
+        &["--hosts=a", "--remote-path=$(x)"],
+        &["--hosts=a", "--via=no placeholder"],
+        &["--slurm-job=1;x"],
+    ] {
+        ending(2, stallscope(&["why"]).args(arguments).env("PATH", "/nonexistent"));
+    }
+}

@@ -1,0 +1,103 @@
+//! Saving, opening, merging and comparing snapshots.
+
+use std::io::Write;
+use std::os::unix::fs::MetadataExt;
+
+use crate::*;
+
+fn save(scratch: &Scratch, name: &str, target: &Target) -> String {
+    succeed(&mut stallscope(&["dump", &target.pid(), "--save", text(&scratch.path(name))]));
+    text(&scratch.path(name)).into()
+}
+
+#[test]
+fn a_snapshot_gives_the_same_answers_after_the_job_and_its_binary_are_gone() {
+    let scratch = Scratch::new();
+    let target = Target::ready(&mut Command::new(scratch.compile("tests/programs/cluster/deadlock.c", "-g"))).settled();
+    let [dumped, diagnosed] = ["dump.snap", "why.snap"].map(|name| scratch.path(name));
+    let dump = json(&mut stallscope(&["dump", "--json", &target.pid(), "--save", text(&dumped)]));
+    let verdict = json(&mut stallscope(&["why", "--json", &target.pid(), "--save", text(&diagnosed)]));
+    drop(target);
+    scratch.shell("rm deadlock");
+
+    assert_eq!(json(&mut stallscope(&["dump", "--json", text(&dumped)])), dump);
+    assert_eq!(json(&mut stallscope(&["why", "--json", text(&diagnosed)])), verdict);
+    let from_dump = json(&mut stallscope(&["why", "--json", text(&dumped)]));
+    assert_eq!(json!([from_dump["verdict"], from_dump["waits"]]), json!(["deadlock", verdict["waits"]]));
+    assert_eq!(dumped.metadata().unwrap().mode() & 0o777, 0o600);
+    assert_eq!(scratch.shell("ls -A"), "dump.snap\nwhy.snap\n");
+}
+
+#[test]
+fn values_are_saved_and_shown_only_on_request() {
+    let (scratch, target) = (Scratch::new(), Target::ready(&mut stepper()).settled());
+    let file = save(&scratch, "job.snap", &target);
+    assert!(!scratch.shell("zcat < job.snap").contains("hunter2"));
+    succeed(&mut stallscope(&["dump", "--locals", &target.pid(), "--save", &file]));
+    assert!(succeed(&mut stallscope(&["dump", "--locals", &file])).contains("hunter2"));
+    assert!(!succeed(&mut stallscope(&["dump", &file])).contains("hunter2"));
+}
+
+#[test]
+fn a_failed_save_loses_no_result_and_a_pipe_is_not_replaced() {
+    let (scratch, target) = (Scratch::new(), Target::ready(&mut stepper()).settled());
+    let (shown, errors) =
+        ending(1, &mut stallscope(&["dump", &target.pid(), "--save", text(&scratch.path("no/such"))]));
+    assert!(shown.contains("stepper.py") && errors.contains("cannot save"), "{shown}{errors}");
+
+    let script = format!(
+        "mkfifo pipe; {BINARY} dump {} --save pipe >/dev/null & {BINARY} dump pipe; test -p pipe",
+        target.pid()
+    );
+    assert!(scratch.shell(&script).contains("stepper.py"));
+}
+
+#[test]
+fn files_merge_into_one_job_and_a_bad_one_spoils_nothing() {
+    let scratch = Scratch::new();
+    let ranks = ["0", "1"].map(|rank| Target::ready(stepper().env("RANK", rank)).settled());
+    let files = [save(&scratch, "a", &ranks[0]), save(&scratch, "b", &ranks[1])];
+    let merged = json(&mut stallscope(&["dump", "--json", &files[0], &files[1], &files[0]]));
+    assert_eq!(each(&merged["processes"], "rank"), json!([0, 1]));
+    assert_eq!(json(&mut stallscope(&["dump", "--json", text(&scratch.path(""))])), merged);
+
+    scratch.shell(
+        r#"head -c 60 a > cut; : > empty; echo hello > notes
+           echo '{"format":"stallscope-snapshot","version":99}' | gzip > newer"#,
+    );
+    for (name, reason) in [("cut", "cut off"), ("empty", "empty"), ("notes", "neither"), ("newer", "newer stallscope")]
+    {
+        let bad = scratch.path(name);
+        assert!(ending(1, &mut stallscope(&["why", text(&bad)])).1.contains(reason), "{name}");
+        let (shown, errors) = ending(3, &mut stallscope(&["dump", text(&bad), &files[0]]));
+        assert!(shown.contains("stepper.py") && errors.contains(reason), "{shown}{errors}");
+    }
+}
+
+#[test]
+fn two_snapshots_show_what_moved() {
+    let (scratch, mut target) = (Scratch::new(), Target::ready(&mut stepper()).settled());
+    let [first, still] = ["first", "still"].map(|name| save(&scratch, name, &target));
+    assert!(succeed(&mut stallscope(&["diff", &first, &still])).starts_with("Nothing moved"));
+
+    target.child.stdin.as_mut().unwrap().write_all(b"\nleave\n").unwrap();
+    while target.line() != "left" {}
+    let target = target.settled();
+    let later = save(&scratch, "later", &target);
+    let moved = &json(&mut stallscope(&["diff", "--json", &later, &first]))["moved"];
+    assert_eq!(each(moved, "tid"), json!([target.child.id()]));
+    assert_eq!(moved[0]["counters"], json!([{"name": "step", "before": 0, "after": 1}]));
+    let places = ["before", "after"].map(|when| each(&moved[0][when], "function"));
+    assert_eq!(places, [json!(["train"]), json!(["checkpoint", "train"])]);
+
+    for command in ["diff", "dump", "why"] {
+        let shown = succeed(&mut stallscope(&[command, &first, &later]));
+        assert!(shown.contains("1 of 3 threads moved") && shown.contains("step 0 → 1"), "{shown}");
+    }
+}
+
+#[test]
+fn the_sample_of_each_version_opens() {
+    let verdict = json(&mut stallscope(&["why", "--json", text(&repository("tests/samples/snapshot-v1.snap"))]));
+    assert_eq!(json!([verdict["verdict"], verdict["culprits"][0]["rank"]]), json!(["stuck", 2]));
+}
