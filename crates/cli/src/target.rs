@@ -17,6 +17,7 @@ use crate::{output, stored};
 /// How long live processes are watched, to tell which threads move. A thread that wakes once a second must be seen to.
 pub const WATCH: Duration = Duration::from_millis(1020);
 
+const MOST_FAILURES: usize = 20;
 const STATES: &str = "RSDTtZXIP";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -119,13 +120,17 @@ pub fn present(
 /// Tells what could not be read, and returns the exit status.
 pub fn report_failures(snapshot: &Snapshot) -> ExitCode {
     let here = sys::host::name();
-    for failure in &snapshot.failures {
+    let tell = if snapshot.processes.is_empty() { output::error } else { output::warning };
+    for failure in snapshot.failures.iter().take(MOST_FAILURES) {
         let message = match (failure.pid, failure.host == here || failure.host.is_empty()) {
             (Some(pid), true) => format!("pid {pid}: {}", failure.reason),
             (Some(pid), false) => format!("pid {pid} on {}: {}", failure.host, failure.reason),
             (None, _) => format!("{}: {}", failure.host, failure.reason),
         };
-        if snapshot.processes.is_empty() { output::error(&message) } else { output::warning(&message) }
+        tell(&message);
+    }
+    if let Some(more @ 1..) = snapshot.failures.len().checked_sub(MOST_FAILURES) {
+        tell(&format!("{more} more could not be read"));
     }
     match (snapshot.failures.is_empty(), snapshot.processes.is_empty()) {
         (true, _) => ExitCode::SUCCESS,

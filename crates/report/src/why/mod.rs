@@ -17,6 +17,7 @@ use crate::{dump, words};
 
 const MOST_FINDINGS: usize = 3;
 const MOST_BUSY_ROWS: usize = 5;
+const MOST_HOSTS: usize = 8;
 const MOST_NOTICES: usize = 3;
 
 /// With `all`, every finding, and then every thread as a dump shows it.
@@ -46,6 +47,13 @@ pub fn write(diagnosis: &Diagnosis, all: bool, out: &mut dyn Write) -> io::Resul
     if findings.is_empty() {
         let busy = (0..diagnosis.nodes.len()).filter(|&id| diagnosis.nodes[id].activity == Activity::Working);
         shown.extend(rows::list(&narrator, busy.collect(), MOST_BUSY_ROWS, out)?);
+    }
+
+    let silent = diagnosis.snapshot.failures.iter().filter(|failure| failure.pid.is_none());
+    for same in groups::group_by(silent, |failure| &failure.reason).iter().take(MOST_NOTICES) {
+        let hosts = words::some_of(same.iter().map(|failure| failure.host.clone()), MOST_HOSTS);
+        let total = if same.len() > MOST_HOSTS { format!(" ({} in all)", same.len()) } else { String::new() };
+        writeln!(out, "{ALARM}Not read:{ALARM:#} {}{total}: {}", Text(&hosts), Text(&same[0].reason))?;
     }
 
     let processes = &diagnosis.snapshot.processes;
