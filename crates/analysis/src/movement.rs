@@ -102,7 +102,7 @@ fn change<'a>(process: &'a Process, thread: &'a Thread) -> Change<'a> {
 
 impl<'a> Movement<'a> {
     fn compare(&mut self, process: &'a Process, earlier: &'a Thread, later: &'a Thread) {
-        let (before, after) = differing(earlier, later);
+        let (before, after) = differing(earlier, later, process.python.as_ref().map(|python| &python.module));
         let cpu_us = later.cpu_us.zip(earlier.cpu_us).map(|(later, earlier)| later.saturating_sub(earlier));
         let change = Change { cpu_us, before, after, counters: counts(earlier, later), ..change(process, later) };
         match change.before.len() + change.after.len() + change.counters.len() {
@@ -122,14 +122,20 @@ fn counts<'a>(earlier: &'a Thread, later: &'a Thread) -> Vec<Count<'a>> {
     counters(later).filter_map(count).collect()
 }
 
-fn differing<'a>(earlier: &'a Thread, later: &'a Thread) -> (Vec<&'a Frame>, Vec<&'a Frame>) {
+fn differing<'a>(
+    earlier: &'a Thread,
+    later: &'a Thread,
+    interpreter: Option<&Name>,
+) -> (Vec<&'a Frame>, Vec<&'a Frame>) {
     // Inside a loop that only waits, every look finds another place.
     let steady = |thread: &Thread| thread.motion.filter(|motion| motion.spins).map(|motion| motion.steady_frames);
     let depth = steady(earlier).zip(steady(later)).map_or(usize::MAX, |(earlier, later)| earlier.min(later));
     let path = |thread: &'a Thread, only_python: bool| {
         let mut path: Vec<_> = thread.frames.iter().rev().take(depth).collect();
         path.truncate(path.iter().position(|frame| mpi_call(frame).is_some()).map_or(usize::MAX, |call| call + 1));
-        path.retain(|frame| frame.is_python() || !only_python);
+        // The interpreter runs one line by other paths once it has specialised it.
+        let has_python = path.iter().any(|frame| frame.is_python());
+        path.retain(|frame| frame.is_python() || !(only_python || has_python && Some(&frame.module) == interpreter));
         path
     };
     let is_same =

@@ -126,7 +126,12 @@ fn whereabouts(frame: &Frame, with_line: bool, in_full: bool) -> String {
 
 fn fold<'a>(mut frames: &'a [&'a Frame], all: bool) -> Vec<Fold<'a>> {
     let is_same = |a: &Frame, b: &Frame| {
-        a.function == b.function && a.module == b.module && (a.function.is_some() || a.offset == b.offset)
+        // Python's names are bare, so many functions are called `forward` or `run`.
+        let is_same_line = (&a.file, a.line) == (&b.file, b.line) || !a.is_python();
+        a.function == b.function
+            && a.module == b.module
+            && (a.function.is_some() || a.offset == b.offset)
+            && is_same_line
     };
     let mut folds = Vec::new();
     while !frames.is_empty() {
