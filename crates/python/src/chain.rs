@@ -71,6 +71,11 @@ impl Interpreter {
         self.walk_in_windows(memory, state, 1)
     }
 
+    /// As [`Self::walk`], in fewer and larger reads.
+    pub fn walk_quickly(&self, memory: &dyn Memory, state: u64) -> Option<Chain> {
+        self.walk_in_windows(memory, state, if self.layout.minor >= 11 { WINDOW } else { 1 })
+    }
+
     /// Each read starts at a multiple of `alignment`.
     fn walk_in_windows(&self, memory: &dyn Memory, state: u64, alignment: u64) -> Option<Chain> {
         let layout = &self.layout;
@@ -109,7 +114,7 @@ impl Interpreter {
 
     /// Copies the chain of a thread that may be running, or gives nothing if its calls keep changing.
     pub fn walk_steady(&self, memory: &dyn Memory, state: u64) -> Option<Chain> {
-        let walk = || self.walk_in_windows(memory, state, if self.layout.minor >= 11 { WINDOW } else { 1 });
+        let walk = || self.walk_quickly(memory, state);
         let first = walk()?;
         let agrees = |_| walk().is_some_and(|again| again.has_same_calls(&first));
         (1..STEADY_READS).all(agrees).then_some(first)

@@ -12,6 +12,8 @@ use crate::{Chain, Interpreter, Layout, Link};
 /// A program that keeps compiling code must not make a sampler grow for ever.
 const MOST_CACHED: usize = 50_000;
 
+const MOST_TRUSTED_ROUNDS: u64 = 200;
+
 /// Values of a frame's `owner`. All from the second up are records on the C stack, with no code.
 const OWNED_BY_GENERATOR: u8 = 1;
 const OWNED_BY_C_STACK: u8 = 3;
@@ -64,6 +66,18 @@ struct Cached {
     code: Arc<Code>,
     serial: i32,
     checked_in: u64,
+    /// Without a serial: the fields of the object itself, and the rounds of its first and last whole readings.
+    outline: [u64; 5],
+    first_read_in: u64,
+    read_in: u64,
+}
+
+impl Cached {
+    /// Reading all that an object points to at each sample costs a fiftieth of a core. An object that has lasted is
+    /// likely to last, so the older it is, the longer its own fields are taken as proof. A dump's never gets that old.
+    fn is_trusted_in(&self, round: u64) -> bool {
+        round - self.read_in <= ((self.read_in - self.first_read_in) / 8).min(MOST_TRUSTED_ROUNDS)
+    }
 }
 
 /// Names chains, and remembers the code objects of one process.
@@ -132,15 +146,24 @@ impl Names {
         }
         let head = heap.memory.bytes(address, layout.code_bytecode.max(layout.code_lines + 8) as usize)?;
         let serial = if layout.code_serial == 0 { 0 } else { int_at(&head, layout.code_serial) };
-        if let Some(cached) = cached.filter(|cached| serial != 0 && cached.serial == serial) {
-            cached.checked_in = self.round;
+        let [name, file, lines] = [layout.code_name, layout.code_file, layout.code_lines].map(|at| word_at(&head, at));
+        let outline =
+            [name, file, lines, word_at(&head, layout.object_type), int_at(&head, layout.code_first_line) as u64];
+        let round = self.round;
+        let mut cached = cached.filter(|cached| cached.serial == serial && cached.outline == outline);
+        if let Some(cached) = cached.as_mut().filter(|cached| serial != 0 || cached.is_trusted_in(round)) {
+            cached.checked_in = round;
             return Some(cached.code.clone());
         }
         let code = Arc::new(read_code(heap, layout, address, &head)?);
+        let first_read_in = cached.filter(|cached| cached.code == code).map_or(round, |cached| cached.first_read_in);
         if self.codes.len() >= MOST_CACHED {
             self.codes.clear();
         }
-        self.codes.insert(address, Cached { code: code.clone(), serial, checked_in: self.round });
+        self.codes.insert(
+            address,
+            Cached { code: code.clone(), serial, checked_in: round, outline, first_read_in, read_in: round },
+        );
         Some(code)
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::AddAssign;
 
 use model::Name;
-use model::profile::{Kind, Location, LocationId, Profile, StackId, Stacks, ThreadId};
+use model::profile::{Kind, LocationId, Profile, StackId, Stacks, ThreadId};
 use rustc_hash::FxHashMap;
 
 /// The text of a frame or a thread.
@@ -255,25 +255,46 @@ fn merge(profile: &Profile, interpreter: bool, labels: &mut Labels, merged: &mut
     }
     let mut known = vec![None; profile.stacks.locations().len()];
     let mut index = 0;
-    // A hidden frame shows where it is innermost, so a stack has one id as a leaf and one as a caller.
-    let both = profile.stacks.derive((StackId::EMPTY, StackId::EMPTY), |(_, caller), id| {
+    let ids = profile.stacks.derive(Merged::default(), |outer, id| {
         index += 1;
         if !needed[index] {
-            return (caller, caller);
+            return outer;
         }
-        let (label, hidden) = *known[id.0 as usize].get_or_insert_with(|| {
-            let location = profile.stacks.location(id);
+        let location = profile.stacks.location(id);
+        let (label, is_cpython, hidden) = *known[id.0 as usize].get_or_insert_with(|| {
             let origin = location.module.as_ref().or(location.file.as_ref());
-            (labels.id(&location.label(), Some(location.kind), origin), !interpreter && is_interpreter_call(location))
+            let is_cpython = !interpreter && location.module.as_deref().is_some_and(is_interpreter);
+            let label = labels.id(&location.label(), Some(location.kind), origin);
+            (label, is_cpython, is_cpython && only_passes_calls_on(&location.name))
         });
+        let caller = if matches!(location.kind, Kind::Python | Kind::Marker) { outer.for_python } else { outer.caller };
         let leaf = if hidden && !weighed[index] { caller } else { merged.call(caller, LocationId(label)) };
-        (leaf, if hidden { caller } else { leaf })
+        Merged {
+            leaf,
+            caller: if hidden { caller } else { leaf },
+            for_python: if is_cpython { outer.for_python } else { leaf },
+        }
     });
-    both.into_iter().map(|(leaf, _)| leaf).collect()
+    ids.into_iter().map(|ids| ids.leaf).collect()
 }
 
-/// A function by which CPython only gets from one call to the next.
-fn is_interpreter_call(location: &Location) -> bool {
+/// What one stack becomes.
+#[derive(Clone, Copy, Default)]
+struct Merged {
+    /// A hidden frame shows where it is innermost.
+    leaf: StackId,
+    caller: StackId,
+    /// As the caller of a Python frame, without any of the interpreter's calls that led there.
+    for_python: StackId,
+}
+
+/// `python3.12` or `libpython3.12.so`, but not an extension such as `libtorch_python.so`.
+fn is_interpreter(module: &str) -> bool {
+    module.trim_start_matches("lib").starts_with("python")
+}
+
+/// Whether CPython only gets from one call to the next by this function. One without a name tells no more than that.
+fn only_passes_calls_on(name: &str) -> bool {
     const PREFIXES: [&str; 24] = [
         "PyEval_Eval",
         "PyEval_Vector",
@@ -300,9 +321,7 @@ fn is_interpreter_call(location: &Location) -> bool {
         "slot_tp_call",
         "vectorcall_",
     ];
-    let name = location.name.trim_start_matches('_');
-    let in_python = location.module.as_ref().is_some_and(|module| module.contains("python"));
-    in_python && PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+    name.contains("+0x") || PREFIXES.iter().any(|prefix| name.trim_start_matches('_').starts_with(prefix))
 }
 
 /// Each label's place in order of text.
@@ -341,6 +360,8 @@ fn in_preorder(merged: &Stacks, labels: &[Label]) -> (Vec<Node>, Vec<u32>) {
 
 #[cfg(test)]
 mod tests {
+    use model::profile::{Location, Sample};
+
     use super::*;
 
     fn profile(folded: &str) -> Profile {
@@ -363,6 +384,22 @@ mod tests {
         let f = tree.functions().into_iter().find(|function| &*tree.label(function.label).text == "f").unwrap();
         assert_eq!((f.own, f.total), (Weights { now: 4, base: 1 }, Weights { now: 4, base: 1 }));
         assert_eq!(tree.growth(f.total), 0.9);
+    }
+
+    #[test]
+    fn the_interpreter_s_calls_show_only_where_they_do_the_work() {
+        let mut profile = profile("t 0");
+        let frames = "start@libc run@python3 f@ import_name@python3 g@ python3+0x10@python3 builtin_sum@python3";
+        let stack = frames.split(' ').fold(StackId::EMPTY, |stack, frame| {
+            let (name, module) = frame.split_once('@').unwrap();
+            let kind = if module.is_empty() { Kind::Python } else { Kind::Native };
+            profile.stacks.push(stack, &Location { module: Some(module.into()), ..Location::new(kind, name) })
+        });
+        profile.add(Sample { time_us: 0, weight: 1, thread: ThreadId(0), stack });
+        let tree = CallTree::new(&profile, None, false);
+        let path: Vec<_> = tree.path(tree.node(0, stack)).iter().map(|label| &*label.text).collect();
+        assert_eq!(path, ["start", "f", "g", "builtin_sum"]);
+        assert_eq!(CallTree::new(&profile, None, true).flame(0.5).len(), 8);
     }
 
     #[test]

@@ -6,9 +6,9 @@ use sys::proc::Dir;
 use super::event::{Change, Event, State};
 use super::watched::Watched;
 
-const SURVEY_NS: u64 = 50_000_000;
+const SURVEY_NS: u64 = 20_000_000;
 /// Some changes show only in a survey that reads everything.
-const THOROUGH_EVERY: u64 = 10;
+const THOROUGH_EVERY: u64 = 25;
 /// Up to this many threads, each survey reads their names and children.
 const FEW_THREADS: usize = 32;
 /// Running time that no pause has caught is reported without a stack when it comes to this much.
@@ -62,19 +62,18 @@ impl ByPolling {
             pids.extend(new_children(watched).into_iter().filter(|pid| !self.left_out.contains(pid)));
         }
         for pid in pids {
-            if let Some((shape, name)) = shape(pid) {
-                let old = self.shapes.get(&pid);
-                if old.is_some_and(|old| old.layout != shape.layout) {
-                    watched.execute(pid, name.into(), sys::perf::sampling::now());
-                }
-                let _ = watched.survey_threads(pid);
-                if thorough || old != Some(&shape) {
-                    watched.survey_mappings(pid);
-                }
-                self.shapes.insert(pid, shape);
-            } else {
+            let _ = watched.survey_threads(pid);
+            let Some(tids) = watched.processes.get(&pid).map(|process| &process.tids) else { continue };
+            let Some((shape, name)) = tids.iter().take(4).find_map(|&tid| shape(tid)) else { continue };
+            let old = self.shapes.get(&pid);
+            if old.is_some_and(|old| old.layout != shape.layout) {
+                watched.execute(pid, name.into(), sys::perf::sampling::now());
                 let _ = watched.survey_threads(pid);
             }
+            if thorough || old != Some(&shape) {
+                watched.survey_mappings(pid);
+            }
+            self.shapes.insert(pid, shape);
         }
         self.shapes.retain(|pid, _| watched.processes.contains_key(pid));
         for (&tid, thread) in watched.threads.iter_mut().filter(|_| reads_threads) {
@@ -92,8 +91,8 @@ impl ByPolling {
     }
 }
 
-fn shape(pid: u32) -> Option<(Shape, String)> {
-    let dir = Dir::of(pid).ok()?;
+fn shape(tid: u32) -> Option<(Shape, String)> {
+    let dir = Dir::of(tid).ok()?.thread(tid).ok()?;
     let stat = dir.stat().ok().filter(|stat| !stat.layout.contains(&0))?;
     Some((Shape { layout: stat.layout, size: dir.text("statm").ok()?.split(' ').next()?.into() }, stat.name))
 }
@@ -110,7 +109,14 @@ fn poll(watched: &mut Watched, tid: u32, now_ns: u64) {
     if before == Some(schedule) && (thread.is_wait_known || !watched.wall) {
         return;
     }
-    let is_running = thread.handle(tid).is_some_and(|handle| handle.dir.stat().is_ok_and(|stat| stat.state == 'R'));
+    let Some(stat) = thread.handle(tid).and_then(|handle| handle.dir.stat().ok()) else { return };
+    if stat.has_exited() {
+        // It may have started others since the last survey.
+        let pid = thread.pid;
+        let _ = watched.survey_threads(pid);
+        return watched.end_thread(tid, now_ns);
+    }
+    let is_running = stat.state == 'R';
     // The ticks since the last look count as what the thread does now. Those of a running thread are "queued" here.
     thread.ledger.state = if is_running { State::Queued } else { State::Blocked };
     let pid = thread.pid;

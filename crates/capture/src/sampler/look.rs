@@ -138,8 +138,12 @@ impl Process {
 /// Such as `[waiting: read pipe]`. Inode numbers and ports are left out, so that like waits add up.
 fn wait_label(thread: &Dir, blocked: &Blocked, live: Option<&Live>) -> Name {
     let Some(syscall) = blocked.syscall.map(|syscall| calls::restarted(syscall, thread)) else {
-        let is_stopped = thread.stat().is_ok_and(|stat| matches!(stat.state, 'T' | 't'));
-        return if is_stopped { "[waiting: stopped]" } else { "[waiting: page fault]" }.into();
+        let label = match thread.stat().map(|stat| stat.state) {
+            Ok('T' | 't') => "[waiting: stopped]",
+            _ if blocked.sp == 0 => "[waiting: in the kernel]",
+            _ => "[waiting: page fault]",
+        };
+        return label.into();
     };
     let object = |live: &Live| match calls::descriptors(&syscall, live)[..] {
         [(fd, _)] if !calls::is_epoll(&syscall) => Some(match thread.link(&format!("fd/{fd}")).ok()? {

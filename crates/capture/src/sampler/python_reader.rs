@@ -1,7 +1,7 @@
 //! One process's Python frames, named while its code objects are still there.
 
 use model::Memory;
-use python::{Chain, Interpreter, Link, Names, Run};
+use python::{Chain, Interpreter, Link, Names, Run, ThreadState};
 use rustc_hash::FxHashMap;
 
 use super::copies::Copied;
@@ -20,7 +20,7 @@ pub struct PythonReader {
     next_try_ns: u64,
     names: Names,
     /// By the thread's id in its own pid namespace. A thread has a state in each interpreter that it has entered.
-    states: FxHashMap<u32, Vec<u64>>,
+    states: FxHashMap<u32, Vec<ThreadState>>,
     listed_ns: u64,
     newest_state: Option<u64>,
 }
@@ -65,18 +65,22 @@ impl PythonReader {
         let first = memory.u64(self.runtime.wrapping_add(layout.runtime_interpreters))?;
         let newest_state = memory.u64(first.wrapping_add(layout.interpreter_threads));
         let is_old = now_ns > self.listed_ns + LIST_LASTS_NS;
-        if is_old || newest_state != self.newest_state || !self.states.contains_key(&inner_tid) {
+        // A new thread's state bears its creator's id at first, and a freed one's memory goes to the next.
+        let is_same =
+            |state: &ThreadState| memory.u64(state.address.wrapping_add(layout.thread_ident)) == Some(state.ident);
+        let holds = self.states.get(&inner_tid).is_some_and(|states| states.iter().all(is_same));
+        if is_old || newest_state != self.newest_state || !holds {
             // Threads without a state stay listed for a while, or each of their samples would come here.
             self.states.retain(|_, states| states.is_empty() && !is_old);
             for state in interpreter.threads(memory) {
                 let Some(tid) = python::kernel_tid(memory, state.ident) else { continue };
-                self.states.entry(tid).or_default().push(state.address);
+                self.states.entry(tid).or_default().push(state);
             }
             self.newest_state = newest_state;
             self.listed_ns = if is_old { now_ns } else { self.listed_ns };
         }
-        for &state in self.states.entry(inner_tid).or_default().iter() {
-            let chain = interpreter.walk(memory, state).or_else(|| interpreter.walk(memory, state))?;
+        for &ThreadState { address: state, .. } in self.states.entry(inner_tid).or_default().iter() {
+            let chain = interpreter.walk_quickly(memory, state).or_else(|| interpreter.walk_quickly(memory, state))?;
             if !chain.links.is_empty() {
                 return Some(chain);
             }

@@ -108,6 +108,9 @@ impl<W: Write> Recorder<W> {
             Change::Found(name) => {
                 self.add_thread(pid, tid, name, if pid == tid { Naming::Own } else { Naming::Unknown });
                 // The order of these tells whose a shared name is.
+                if self.threads.contains_key(&pid) {
+                    self.thread_id(pid, pid);
+                }
                 self.thread_id(pid, tid);
             }
             Change::Started { pid: parent, tid: creator } => self.start(pid, tid, parent, creator),

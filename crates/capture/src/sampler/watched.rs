@@ -145,7 +145,7 @@ impl Watched {
         process.tids.remove(&tid);
         if process.tids.is_empty() {
             self.processes.remove(&pid);
-        } else if process.live.as_ref().is_some_and(|live| live.dir.id == tid) {
+        } else if process.live.as_ref().map_or(pid, |live| live.dir.id) == tid {
             self.open(pid);
         }
     }

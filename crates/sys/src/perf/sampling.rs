@@ -56,7 +56,9 @@ impl Sampling {
         }
 
         let mut probe = timed_by_monotonic_clock(bindings::PERF_COUNT_SW_DUMMY);
-        attributes.set_exclude_kernel(open(&mut probe, 0, None).is_err().into());
+        let is_denied = open(&mut probe, 0, None).is_err().into();
+        attributes.set_exclude_kernel(is_denied);
+        attributes.set_exclude_callchain_kernel(is_denied);
         let processors = crate::cpu::online();
         bytes = bytes.min(ALL_RINGS / processors.len().max(1)).max(SMALLEST_RING).next_power_of_two();
         let rings = loop {
