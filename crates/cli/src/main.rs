@@ -3,9 +3,11 @@
 mod cluster;
 mod demo;
 mod diff;
+mod doctor;
 mod dump;
 mod duration;
 mod gpu;
+mod inspect;
 mod man;
 mod output;
 mod record;
@@ -35,6 +37,8 @@ enum Command {
     Why(why::Arguments),
     /// Show where every thread is now
     Dump(dump::Arguments),
+    /// Show a process's cores, threads, modules and memory regions
+    Inspect(inspect::Arguments),
     /// Record where the time goes
     Record(record::Arguments),
     /// Show what moved between two snapshots of a job
@@ -53,6 +57,8 @@ enum Command {
     /// What `why --hosts` runs on each host
     #[command(hide = true)]
     Answer(cluster::answer::Arguments),
+    /// Tell what this machine permits, and how to get the rest
+    Doctor(doctor::Arguments),
     /// Write the manual pages
     Man(man::Arguments),
     /// Print a shell's completion script
@@ -64,6 +70,8 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Why(arguments) => why::run(arguments),
         Command::Demo(arguments) => demo::run(arguments),
+        Command::Doctor(arguments) => doctor::run(arguments),
+        Command::Inspect(arguments) => inspect::run(arguments),
         Command::Dump(arguments) => dump::run(arguments),
         Command::Record(arguments) => record::run(arguments),
         Command::Diff(arguments) => diff::run(arguments),

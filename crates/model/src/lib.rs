@@ -2,6 +2,7 @@
 
 mod frame;
 pub mod gpu;
+pub mod inspection;
 mod memory;
 mod motion;
 pub mod profile;

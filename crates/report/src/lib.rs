@@ -2,6 +2,7 @@
 
 pub mod dump;
 pub mod gpu;
+pub mod inspection;
 pub mod movement;
 pub mod profile;
 mod stack;

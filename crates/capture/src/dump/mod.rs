@@ -6,6 +6,7 @@ mod error;
 mod file_locks;
 mod futex;
 mod gpu_threads;
+mod inspect;
 mod objects;
 mod pause;
 mod peers;
@@ -53,13 +54,22 @@ pub struct Options {
     /// Read the targets' descendants too.
     pub tree: bool,
     pub timeout: Duration,
+    /// Ask the servers in `DEBUGINFOD_URLS` for debug files.
+    pub download: bool,
     /// Look several times over this long, for each thread's motion and the other ends of pipes and sockets.
     pub watch: Option<Duration>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { pause: Pause::default(), locals: false, tree: false, timeout: Duration::from_secs(30), watch: None }
+        Self {
+            pause: Pause::default(),
+            locals: false,
+            tree: false,
+            timeout: Duration::from_secs(30),
+            download: true,
+            watch: None,
+        }
     }
 }
 
@@ -121,7 +131,7 @@ struct Request {
 impl Dumper {
     pub fn new(options: Options) -> Self {
         sys::host::raise_file_limit();
-        let servers = Debuginfod::from_environment(options.timeout / 2).map(Arc::new);
+        let servers = Debuginfod::from_environment(options.timeout / 2).filter(|_| options.download).map(Arc::new);
         Self(Arc::new(Shared { options, servers, modules: Arc::default(), bpf: OnceLock::new() }))
     }
 
@@ -136,8 +146,7 @@ impl Dumper {
         for (request, outcome) in self.read_all(requests, deadline) {
             match outcome {
                 Ok(outcome) => outcomes.push(outcome),
-                Err(Error::Zombie(_)) if !request.is_named => {}
-                Err(Error::Missing | Error::Exited) if !request.is_named => {}
+                Err(Error::Missing | Error::Exited | Error::Zombie(_)) if !request.is_named => {}
                 Err(error) => snapshot.failures.push(failure(request.pid, &error)),
             }
         }

@@ -136,8 +136,8 @@ impl<'a> LiveProcess<'a> {
         }
     }
 
-    /// Reads and names the threads, in order of tid. Those that have not run since `earlier` are not read again.
-    pub fn look(&mut self, selection: &Selection, earlier: &[Reading]) -> Result<(Process, Vec<Reading>), Error> {
+    /// Reads the threads, in order of tid. Those that have not run since `earlier` are not read again.
+    pub fn read_threads(&mut self, selection: &Selection, earlier: &[Reading]) -> Result<(Ids, Vec<Reading>), Error> {
         let pid = self.facts.pid;
         self.facts.taken_at_ms = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64);
         // Threads first, so that the maps hold the stack of each.
@@ -181,7 +181,12 @@ impl<'a> LiveProcess<'a> {
         // Threads that exit are no failure, but a leader that has stays in the list for as long as the process lives.
         readings.retain(|reading| reading.tid == pid || !matches!(reading.state, 'Z' | 'X'));
         readings.sort_unstable_by_key(|reading| (reading.tid != pid, reading.tid));
+        Ok((ids, readings))
+    }
 
+    /// Reads the threads and names them.
+    pub fn look(&mut self, selection: &Selection, earlier: &[Reading]) -> Result<(Process, Vec<Reading>), Error> {
+        let (ids, readings) = self.read_threads(selection, earlier)?;
         let mut process = Process { notices: self.reader.notices.clone(), ..self.facts.clone() };
         let environment = || rank::parse(self.live.dir.strings("environ").unwrap_or_default());
         let Reader { space, python, .. } = &mut self.reader;

@@ -25,13 +25,15 @@ pub fn is_spinning(space: &AddressSpace, samples: &[Reading]) -> bool {
     let mut callers = FxHashMap::<_, FxHashSet<&[u64]>>::default();
     for sample in samples {
         let place: Vec<_> = sample.walk.frames.iter().map(|frame| frame.pc).collect();
-        for (slot, value) in sample.registers.values().chain(sample.contents.first().copied()).enumerate() {
+        // A system call changes the other registers.
+        let registers = if spin == Spin::Yielding { sample.registers.callee_saved() } else { sample.registers };
+        for (slot, value) in registers.values().chain(sample.contents.first().copied()).enumerate() {
             values.entry((place.clone(), slot)).or_default().insert(value);
         }
         callers.entry(place).or_default().insert(sample.contents.get(2..).unwrap_or_default());
     }
     // A loop that says it waits may count its tries.
-    let is_idle = |values: &FxHashSet<u64>| values.len() == 1 || (spin == Spin::Announced && values.len() > FEW_VALUES);
+    let is_idle = |values: &FxHashSet<u64>| values.len() == 1 || (spin > Spin::Plain && values.len() > FEW_VALUES);
     let repeats = samples.len() - callers.len();
     repeats >= SAMPLES / 4 && values.values().all(is_idle) && callers.values().all(|contents| contents.len() == 1)
 }

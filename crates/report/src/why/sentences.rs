@@ -140,12 +140,7 @@ impl<'d, 'a> Narrator<'d, 'a> {
                 format!("{share} for {absent}{state}")
             }
             _ if waiters.is_empty() && culprits.len() > 1 => {
-                format!(
-                    "{} and {} like it: it {}",
-                    self.name(culprits[0]),
-                    culprits.len() - 1,
-                    self.reason(finding, culprits[0])
-                )
+                format!("each of {} {}", count(culprits.len(), "thread"), self.reason(finding, culprits[0]))
             }
             _ if waiters.is_empty() => format!("{} {}", self.name(culprits[0]), self.reason(finding, culprits[0])),
             _ => {
@@ -160,6 +155,8 @@ impl<'d, 'a> Narrator<'d, 'a> {
 
     fn cycle(&self, members: &[Id]) -> String {
         let through = words::some_of(members.iter().map(|&id| self.awaited(id)), LONGEST_NAMED_CYCLE);
+        let through =
+            through.rsplit_once(", ").map_or(through.clone(), |(others, last)| format!("{others} and {last}"));
         let names: Vec<_> = members.iter().take(LONGEST_NAMED_CYCLE + 1).map(|&id| self.name(id)).collect();
         match &names[..] {
             [only] => format!("{only} waits for itself, through {through}"),
@@ -281,7 +278,7 @@ impl<'d, 'a> Narrator<'d, 'a> {
             Cause::Unwakeable => format!("{}, with no thread left to wake it", blocked()),
             Cause::Blocked | Cause::AllRanksAgree | Cause::RanksNotRead(_) => blocked(),
             Cause::Stopped if node.thread.state == 't' => "is stopped by a debugger or a tracer".into(),
-            Cause::Stopped => "is stopped by a signal (SIGCONT resumes it)".into(),
+            Cause::Stopped => "is stopped by a signal, until it gets SIGCONT".into(),
             Cause::Uninterruptible => {
                 let function =
                     wait.and_then(|wait| wait.kernel_stack.first()).map(|name| format!(", in the kernel's {name}"));

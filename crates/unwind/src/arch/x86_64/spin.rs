@@ -15,8 +15,10 @@ const YIELD: &[u8; 7] = b"\xb8\x18\0\0\0\x0f\x05";
 pub enum Spin {
     /// It stores nothing. It may still be counting or searching in its registers.
     Plain,
-    /// It also says that it waits, with `pause` or `sched_yield`.
-    Announced,
+    /// It also says that it waits, with the instruction made for that.
+    Pausing,
+    /// It gives its processor away.
+    Yielding,
 }
 
 /// Whether execution can come back to `pc` without storing a result. `returns` are the callers, innermost first.
@@ -40,7 +42,7 @@ pub fn spin_at(code: &dyn Code, pc: u64, returns: &[u64]) -> Option<Spin> {
         };
         let next = match instruction.flow_control() {
             _ if instruction.mnemonic() == Mnemonic::Pause || is_yield(code, &instruction) => {
-                spin = Spin::Announced;
+                spin = spin.max(if instruction.mnemonic() == Mnemonic::Pause { Spin::Pausing } else { Spin::Yielding });
                 Some(instruction.next_ip())
             }
             FlowControl::Next => only_looks(&instruction).then(|| instruction.next_ip()),

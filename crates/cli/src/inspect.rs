@@ -1,0 +1,35 @@
+//! `stallscope inspect`.
+
+use std::process::ExitCode;
+
+use anyhow::Context;
+use capture::dump::{Dumper, Options, Pause};
+
+use crate::output;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  stallscope inspect 1234           Cores, threads, modules and memory regions
+  stallscope inspect --json 1234    For a script")]
+pub struct Arguments {
+    /// The process, or any thread of it
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    pid: u32,
+    /// Write JSON
+    #[arg(long)]
+    json: bool,
+    /// List every thread and region, however many
+    #[arg(long)]
+    all: bool,
+}
+
+pub fn run(Arguments { pid, json, all }: Arguments) -> anyhow::Result<ExitCode> {
+    // Saying which symbols there are should not download those of every library.
+    let dumper = Dumper::new(Options { pause: Pause::Never, download: false, ..Options::default() });
+    let inspection = dumper.inspect(pid).with_context(|| format!("pid {pid}"))?;
+    match json {
+        true => output::json(&inspection)?,
+        false => output::styled(|out| report::inspection::write(&inspection, all, out))?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
