@@ -53,8 +53,9 @@ impl Signatures {
             || thread.frames.iter().fold(0, |sum, frame| hash((sum, place(frame), frame.found_by, &frame.locals)));
         let wait = thread.wait.as_ref().map(|wait| (&wait.syscall, wait.on.as_ref().map(|on| on.via)));
         let gil = thread.python.as_ref().map(|python| python.gil);
+        let gpu = thread.gpu_wait.as_ref().and_then(|wait| wait.steps.last()).map(|step| &step.oldest.name);
         let frames = *self.0.entry(thread.frames.as_ptr()).or_insert_with(frames);
-        hash((frames, thread.state, &thread.end, wait, gil, &thread.gpu_runtime))
+        hash((frames, thread.state, &thread.end, wait, gil, &thread.gpu_runtime, gpu))
     }
 }
 

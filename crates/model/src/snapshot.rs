@@ -43,6 +43,9 @@ pub struct Process {
     /// Absent after a single look.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub watch: Option<Watch>,
+    /// Absent without a probe in use.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu: Option<crate::gpu::Status>,
     pub threads: Vec<Thread>,
 }
 
@@ -66,6 +69,8 @@ pub struct Thread {
     /// The library of the GPU runtime that started this thread.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_runtime: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_wait: Option<crate::gpu::Wait>,
     /// Absent for a thread that Python does not know.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub python: Option<PythonThread>,
@@ -84,6 +89,7 @@ impl Default for Thread {
             wait: None,
             motion: None,
             gpu_runtime: None,
+            gpu_wait: None,
             python: None,
             frames: Stack::default(),
         }

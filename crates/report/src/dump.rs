@@ -144,7 +144,11 @@ fn thread_group(threads: &[&Thread], layout: Layout, out: &mut dyn Write) -> io:
 fn remarks(threads: &[&Thread]) -> Vec<String> {
     let first = threads[0];
     let mut remarks = Vec::new();
-    remarks.extend(first.gpu_runtime.as_ref().map(|module| format!("started by the GPU runtime ({module})")));
+    remarks.extend(first.gpu_runtime.as_ref().map(|module| match module.starts_with("libstallscope") {
+        true => "started by the GPU probe".into(),
+        false => format!("started by the GPU runtime ({module})"),
+    }));
+    remarks.extend(first.gpu_wait.as_ref().map(crate::gpu::wait::sentence));
     let python = first.python.as_ref();
     let python_waits = threads.iter().filter_map(|thread| thread.python.as_ref()?.wait.as_ref());
     let python_waits = words::some_of(python_waits.map(words::python_wait), MOST_NAMES);

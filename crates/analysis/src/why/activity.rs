@@ -38,6 +38,7 @@ impl Activity {
             thread.tid != process.pid && thread.frames.iter().take(3).any(module)
         };
         match () {
+            _ if super::gpu::is_marking_time(process, thread) => Self::Polling,
             _ if motion.spins && is_in_pool() => Self::Polling,
             _ if motion.spins => Self::Spinning,
             _ if motion.running_looks * 2 >= watch.looks.max(1) => Self::Working,

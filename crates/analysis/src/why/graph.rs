@@ -43,6 +43,7 @@ impl<'a> Graph<'a> {
 
     pub fn is_anything_moving(&self) -> bool {
         self.snapshot.processes.iter().any(|process| process.watch.is_some_and(|watch| watch.turnover))
+            || self.snapshot.processes.iter().any(super::gpu::has_moved)
             || self
                 .nodes
                 .iter()

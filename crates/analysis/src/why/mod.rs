@@ -5,6 +5,7 @@
 
 mod activity;
 mod findings;
+mod gpu;
 mod graph;
 mod needs;
 mod ranks;
@@ -123,6 +124,8 @@ pub enum Cause<'a> {
     PoolAsleep(&'a Pool),
     /// The names of asyncio tasks that await each other.
     TaskCycle(Vec<&'a str>),
+    /// Work on a GPU stream does not end.
+    Gpu,
     /// Its stack could not be read.
     Unread,
 }

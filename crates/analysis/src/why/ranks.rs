@@ -31,6 +31,9 @@ struct Rank {
 }
 
 fn collective<'a>(node: &Node<'a>) -> Option<Collective<'a>> {
+    if let Some(collective) = super::gpu::collective(node) {
+        return collective;
+    }
     let (thread, frames) = (node.thread, &node.thread.frames);
     let outermost = |is_it: &dyn Fn(&Frame) -> bool| frames.iter().rposition(is_it);
     let named = |frame: &'a Frame| frame.function.as_deref().unwrap_or_default();

@@ -5,7 +5,7 @@ use model::{Frame, Holder, Via};
 use rustc_hash::FxHashMap;
 
 use super::graph::Graph;
-use super::{Activity, Cause, Finding, Id, Kind, Node, Urgency, Verdict, ranks};
+use super::{Activity, Cause, Finding, Id, Kind, Node, Urgency, Verdict, gpu, ranks};
 use crate::groups::place;
 
 /// A holder in one sleep that is shorter than this may be just about to let go.
@@ -96,6 +96,9 @@ impl<'g, 'a> Judge<'g, 'a> {
     /// `demand` is the most urgent of the waits that end here, and `waiters` are those that wait for it directly.
     pub fn root(&self, id: Id, demand: Option<Urgency>, waiters: &[Id]) -> Option<Judgement<'a>> {
         let node = &self.graph.nodes[id];
+        if let Some(judgement) = gpu::judge(node, self.is_anything_moving).filter(|_| node.collective.is_none()) {
+            return Some(judgement);
+        }
         let (verdict, cause) = match demand {
             _ if node.collective.is_some() => {
                 return (!waiters.is_empty() && node.need.is_some()).then(|| (self.disagreement(id), Cause::Departs));

@@ -5,6 +5,7 @@ pub(crate) mod describe;
 mod error;
 mod file_locks;
 mod futex;
+mod gpu;
 mod gpu_threads;
 mod inspect;
 mod objects;

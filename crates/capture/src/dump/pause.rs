@@ -71,7 +71,10 @@ impl Reader<'_> {
         let has_runtime = gpu_threads::is_runtime_loaded(&self.space);
         // A sleeper loses nothing by being stopped early.
         readings.sort_by_key(|reading| !reading.is_blocked);
-        let is_spared = |reading: &Reading| has_runtime && gpu_threads::may_be_runtimes(&self.space, pid, reading);
+        let listed = super::gpu::runtime_tids(self.shared, &self.space, pid);
+        let is_spared = |reading: &Reading| {
+            listed.contains(&reading.tid) || has_runtime && gpu_threads::may_be_runtimes(&self.space, pid, reading)
+        };
         let mut queue: Vec<_> = readings.iter().map(|reading| (reading.tid, is_spared(reading))).collect();
         let mut earlier: FxHashMap<_, _> = readings.drain(..).map(|reading| (reading.tid, reading)).collect();
 

@@ -110,6 +110,7 @@ impl<'a> LiveProcess<'a> {
     fn read_once(mut self, selection: &Selection) -> Result<Outcome, Error> {
         let (mut process, readings) = self.look(selection, &[])?;
         self.describe_waits(&mut process.threads, &readings, true);
+        super::gpu::add(self.reader.shared, &self.reader.space, &mut process);
         let missing = selection.tids.iter().find(|&&tid| readings.iter().all(|reading| reading.tid != tid));
         let shortfall = match (self.check_unchanged(), missing) {
             (Err(Error::Exited), _) if readings.iter().any(|reading| !reading.walk.frames.is_empty()) => {

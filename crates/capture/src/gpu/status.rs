@@ -161,6 +161,8 @@ fn copy_stream(shared: &shared::Shared, slot: usize, context: u64) -> Option<Str
         untracked: shown.untracked.get(),
         error: Some(shown.error.get() as i32).filter(|&error| error != 0),
         stalled_ms: unfinished.first().map_or(0, |oldest| now_ns.saturating_sub(stalled_since(oldest)) / 1_000_000),
+        longest_stall_ms: shown.longest_stall_ns.get() / 1_000_000,
+        last_finished_ms: Some(shown.advanced_ns.get()).filter(|&time_ns| time_ns != 0).map(age_ms),
         ..Stream::default()
     };
     let recent = read(tail.saturating_sub(context.min(capacity)).max(first)..tail).collect();

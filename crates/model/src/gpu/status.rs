@@ -41,6 +41,10 @@ pub struct Stream {
     pub error: Option<i32>,
     /// How long it has had work and finished none.
     pub stalled_ms: u64,
+    /// The longest that it has done so before, and then gone on.
+    pub longest_stall_ms: u64,
+    /// How long ago its last work was seen to end.
+    pub last_finished_ms: Option<u64>,
     pub oldest: Option<Work>,
     /// The last to finish, and those next behind the oldest; both in the order of queueing.
     pub recent: Vec<Work>,
@@ -132,4 +136,32 @@ pub struct Device {
     pub memory_total_bytes: Option<u64>,
     pub temperature_c: Option<u32>,
     pub power_mw: Option<u32>,
+}
+
+/// The GPU work that a thread waits for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Wait {
+    /// Absent if the thread only queued the work, and nobody is seen to wait for it.
+    pub call: Option<Name>,
+    /// The call does not say which stream it waits for.
+    pub inferred: bool,
+    /// Its stream, and then each that the one before waits for.
+    pub steps: Vec<Step>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Step {
+    pub stream: u32,
+    pub stalled_ms: u64,
+    pub longest_stall_ms: u64,
+    pub oldest: Work,
+}
+
+impl Step {
+    /// Whether earlier work on the stream took about as long, and ended.
+    pub fn has_precedent(&self) -> bool {
+        self.stalled_ms / 2 < self.longest_stall_ms
+    }
 }

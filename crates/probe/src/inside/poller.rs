@@ -128,7 +128,10 @@ impl Probe {
             }
         }
         if consumed != tail {
-            stream.shown.advanced_ns.set(os::now_ns());
+            let (shown, now) = (stream.shown, os::now_ns());
+            let since = ring.peek(tail).map_or(now, |work| Work::from(work).submitted_ns).max(shown.advanced_ns.get());
+            shown.longest_stall_ns.set(shown.longest_stall_ns.get().max(now.saturating_sub(since)));
+            shown.advanced_ns.set(now);
             ring.consume_to(consumed);
         }
         consumed != tail

@@ -131,7 +131,13 @@ impl Probe {
                 shown.flags.set(description.flags);
                 shown.device.set(description.device as u64);
                 shown.first.set(shown.cursors.head.0.get());
-                let counts = [&shown.untracked, &shown.error, &shown.advanced_ns, &lane.clock_matched_ns];
+                let counts = [
+                    &shown.untracked,
+                    &shown.error,
+                    &shown.advanced_ns,
+                    &shown.longest_stall_ns,
+                    &lane.clock_matched_ns,
+                ];
                 counts.into_iter().for_each(|word| word.set(0));
                 header.stream_slots.modify(|used| Some(used.max(stream.slot as u64 + 1)));
                 shown.id.set(self.streams.last_id.add(1).wrapping_add(1));

@@ -189,6 +189,8 @@ pub struct Stream {
     pub error: AtomicU64,
     /// When work was last seen to finish.
     pub advanced_ns: AtomicU64,
+    /// The longest that it has had work and finished none, before it went on.
+    pub longest_stall_ns: AtomicU64,
     /// One more than the position of work that the runtime says has not started.
     pub not_started: AtomicU64,
     pub cursors: Cursors,

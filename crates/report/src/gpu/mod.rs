@@ -8,6 +8,7 @@ mod pickle;
 pub mod status;
 pub mod torch_snapshot;
 pub mod trace;
+pub(crate) mod wait;
 
 use std::io::{self, Write};
 use std::time::Duration;

@@ -46,6 +46,17 @@ struct Edge<'a> {
     evidence: &'static str,
     /// The lock, or the call, as the text shows it.
     what: String,
+    #[serde(flatten)]
+    gpu: Option<GpuWork<'a>>,
+}
+
+/// An edge through a stream leads to the thread that queued its oldest work.
+#[derive(Serialize)]
+struct GpuWork<'a> {
+    stream: u32,
+    kernel: &'a str,
+    stalled_ms: u64,
+    launched_at: Option<String>,
 }
 
 fn via(kind: Kind) -> &'static str {
@@ -95,6 +106,20 @@ impl<'a> Document<'a> {
 
         let mut waits = Vec::new();
         for (id, node) in nodes.iter().enumerate() {
+            let gpu_wait = node.thread.gpu_wait.as_ref().filter(|wait| wait.call.is_some());
+            waits.extend(gpu_wait.and_then(|wait| {
+                let step = wait.steps.last()?;
+                let (stream, stalled_ms, launched_at) =
+                    (step.stream, step.stalled_ms, model::gpu::site(&step.oldest.frames));
+                Some(Edge {
+                    from: place(id),
+                    to: Place { tid: step.oldest.tid, ..place(id) },
+                    via: "gpu-stream",
+                    evidence: if wait.inferred { "inferred" } else { "read" },
+                    what: narrator.awaited(id),
+                    gpu: Some(GpuWork { stream, kernel: &step.oldest.name, stalled_ms, launched_at }),
+                })
+            }));
             let Some(need) = &node.need else { continue };
             // A pipe that a process holds both ends of leads to no other thread.
             let is_elsewhere =
@@ -105,7 +130,8 @@ impl<'a> Document<'a> {
                 if let Holder::Exited(tid) = *holder { Some(Place { tid, ..place(id) }) } else { None }
             });
             let evidence = if need.is_inferred { "inferred" } else { "read" };
-            let edge = |to| Edge { from: place(id), to, via: via(need.kind), evidence, what: narrator.awaited(id) };
+            let edge =
+                |to| Edge { from: place(id), to, via: via(need.kind), evidence, what: narrator.awaited(id), gpu: None };
             waits.extend(targets.chain(gone).map(edge));
         }
         Self {

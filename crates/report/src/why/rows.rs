@@ -9,7 +9,7 @@ use model::python::is_standard_library;
 
 use super::sentences::Narrator;
 use crate::terminal::{ALARM, FAINT, PYTHON, Text, count};
-use crate::words;
+use crate::{gpu, words};
 
 const MOST_STEPS: usize = 8;
 const MOST_ROWS_PER_STEP: usize = 3;
@@ -17,7 +17,11 @@ const MOST_VALUES: usize = 4;
 const WIDEST_COLUMN: usize = 40;
 
 /// Libraries that a wait passes through, and that are never where the program went wrong.
-const PLUMBING: [&str; 12] = [
+const PLUMBING: [&str; 16] = [
+    "libstallscope",
+    "libcuda",
+    "libOpenCL",
+    "libpocl",
     "libc.so",
     "libc-",
     "libpthread",
@@ -149,6 +153,14 @@ pub fn chain(narrator: &Narrator, finding: &Finding, out: &mut dyn Write) -> io:
         all.extend(rows);
         shown.extend(ids);
         depth += 1;
+    }
+    let gpu_wait = finding.culprits.first().and_then(|&id| nodes[id].thread.gpu_wait.as_ref());
+    for (index, step) in
+        gpu_wait.filter(|_| finding.cause == Cause::Gpu).iter().flat_map(|wait| &wait.steps).enumerate()
+    {
+        let (who, what) = (format!("{}stream {}", branch(depth + index), step.stream), gpu::wait::work(step));
+        let values = gpu::wait::launch_site(step).map(|site| format!("launched at {site}")).unwrap_or_default();
+        all.push(Row { who, what: format!("{what}  {values}"), is_culprit: true, ..Row::default() });
     }
     if let Some(&first) = cycle.first() {
         all.push(Row { who: branch(depth) + &row(narrator, &[first]).who, what: "again".into(), ..Row::default() });

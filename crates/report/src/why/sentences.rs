@@ -201,6 +201,9 @@ impl<'d, 'a> Narrator<'d, 'a> {
             return backend
                 .map_or(collective.operation.into(), |backend| format!("{} ({backend})", collective.operation));
         }
+        if let Some(call) = node.thread.gpu_wait.as_ref().and_then(|wait| wait.call.as_deref()) {
+            return call.into();
+        }
         let call = node.syscall();
         match (node.need.as_ref().map(|need| need.kind), python, on.map(|on| on.via)) {
             _ if matches!(node.thread.state, 'T' | 't' | 'Z' | 'X') && node.need.is_none() => {
@@ -304,6 +307,7 @@ impl<'d, 'a> Narrator<'d, 'a> {
             }
             Cause::PoolAsleep(pool) => format!("sleeps while {} has work queued", pool.name),
             Cause::TaskCycle(_) => "runs the event loop of tasks that await each other".into(),
+            Cause::Gpu => node.thread.gpu_wait.as_ref().map(crate::gpu::wait::sentence).unwrap_or_default(),
             Cause::Unread => "is running, and its stack could not be read".into(),
         }
     }
