@@ -7,7 +7,11 @@ use model::profile::{Kind, Location};
 const GO_THREAD: &str = "runtime.mstart";
 
 pub fn is_libc(module: &str) -> bool {
-    ["libc.so", "libc-", "libpthread", "ld-musl"].iter().any(|prefix| module.starts_with(prefix))
+    ["libc.so", "libc-", "libpthread", "ld-musl", "ld-linux"].iter().any(|prefix| module.starts_with(prefix))
+}
+
+pub fn is_python(module: &str) -> bool {
+    module.trim_start_matches("lib").starts_with("python")
 }
 
 /// Whether the function is the C library's or Go's start of a thread.
@@ -39,7 +43,7 @@ pub fn of(stack: &[&Location]) -> Option<Name> {
     let is_in = |location: &Location, test: fn(&str) -> bool| location.module.as_deref().is_some_and(test);
     let is_start = |index: usize| index < 2 && is_in(stack[index], is_libc) || is_launcher(stack[index]);
     let first = stack[(0..stack.len()).find(|&index| !is_start(index))?];
-    if !is_in(first, |module| module.contains("python3") || module == "python") || first.name.as_ref() == "main" {
+    if !is_in(first, is_python) || first.name.as_ref() == "main" {
         return (first.kind == Kind::Native).then(|| first.name.clone());
     }
     let is_threading = |frame: &Location| frame.file.as_deref().is_some_and(|file| file.ends_with("/threading.py"));

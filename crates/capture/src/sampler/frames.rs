@@ -11,7 +11,7 @@ use unwind::{Code, RawFrame, Stop, Unwinder, Walk};
 
 use super::entry;
 use super::event::{PythonStack, Seen};
-use crate::space::AddressSpace;
+use crate::space::{AddressSpace, Loaded};
 
 const MOST_PLACES: usize = 1 << 17;
 /// A perf map is read again after this long, or sooner when it lacks a name, but for at most 1% of the time.
@@ -114,7 +114,16 @@ impl Namer {
         let module = self.space.module_at(address).map(|loaded| loaded.module.clone());
         let is_file = self.space.mapping_at(address).is_some_and(|mapping| mapping.is_file());
         self.has_problems |= module.as_ref().map_or(is_file, |module| module.lacks_file.is_some());
-        let mut frames = if module.is_some() { self.frames(raw) } else { self.generated_frames(raw) };
+        let mut frames = match self.space.module_at(address) {
+            // What these inline tells a reader nothing, and their debug data takes a tenth of a second to unpack.
+            Some(Loaded { module, bias }) if entry::is_libc(&module.name) || entry::is_python(&module.name) => {
+                let symbol = module.function_at(address.wrapping_sub(*bias));
+                let frame = model::Frame::native(module.name.clone(), raw.pc.wrapping_sub(*bias), raw.found_by);
+                vec![model::Frame { function: symbol.map(|symbol| symbols::demangle(&symbol.name).into()), ..frame }]
+            }
+            Some(_) => self.frames(raw),
+            None => self.generated_frames(raw),
+        };
         let outermost = frames.last_mut().expect("every address has a frame");
         let (function, name) = (outermost.function.clone(), outermost.module.clone());
         if function.is_none() {

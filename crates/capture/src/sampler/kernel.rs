@@ -4,12 +4,20 @@ use model::profile::{Kind, Location};
 
 #[derive(Default)]
 pub struct KernelNames {
+    /// Where this is present, the list is not read.
+    one_by_one: Option<sys::bpf::KernelNames>,
     text: String,
     /// Each function's address, and where its name starts in `text`.
     functions: Vec<(u64, u32)>,
 }
 
 impl KernelNames {
+    /// By the cheapest way that is permitted.
+    pub fn open() -> Self {
+        sys::bpf::KernelNames::load()
+            .map_or_else(|_| Self::read(), |names| Self { one_by_one: Some(names), ..Self::default() })
+    }
+
     /// Empty if the kernel hides its addresses from us.
     pub fn read() -> Self {
         Self::parse(std::fs::read_to_string("/proc/kallsyms").unwrap_or_default())
@@ -24,7 +32,7 @@ impl KernelNames {
         };
         let mut functions: Vec<_> = text.lines().filter_map(function).collect();
         functions.sort();
-        Self { text, functions }
+        Self { one_by_one: None, text, functions }
     }
 
     fn name(&self, start: u32) -> &str {
@@ -37,8 +45,13 @@ impl KernelNames {
 
     /// The suffix is the mark that flame graph tools know kernel frames by.
     pub fn location(&self, address: u64) -> Option<Location> {
-        let index = self.functions.partition_point(|function| function.0 <= address).checked_sub(1)?;
-        Some(Location::new(Kind::Kernel, format!("{}_[k]", self.name(self.functions[index].1))))
+        let name = match &self.one_by_one {
+            Some(names) => names.name(address)?,
+            None => {
+                self.name(self.functions[..self.functions.partition_point(|found| found.0 <= address)].last()?.1).into()
+            }
+        };
+        Some(Location::new(Kind::Kernel, name + "_[k]"))
     }
 }
 

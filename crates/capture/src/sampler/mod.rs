@@ -134,7 +134,7 @@ impl<W: Write> Sampler<W> {
             host: sys::host::name(),
             modules,
             origin: Box::new(|_| Arc::new(OnDisk::default())),
-            kernel: LazyCell::new(Box::new(kernel::KernelNames::read)),
+            kernel: LazyCell::new(Box::new(kernel::KernelNames::open)),
         };
         let mut recorder = Recorder::new(writer, now(), surroundings);
 

@@ -98,7 +98,7 @@ impl Module {
     }
 
     /// A symbol without a size counts only while nothing shows that another function has begun.
-    pub(super) fn function_at(&self, address: u64) -> Option<Symbol> {
+    pub(crate) fn function_at(&self, address: u64) -> Option<Symbol> {
         self.binary.function_at(address).filter(|symbol| {
             symbol.size > 0
                 || (self.cfi(address, 0).is_none_or(|cfi| cfi.start <= symbol.address)

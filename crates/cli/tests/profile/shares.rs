@@ -104,9 +104,23 @@ fn where_perf_is_denied_it_pauses_and_says_so() {
 }
 
 #[test]
-fn the_bpf_object_is_what_its_source_gives() {
+fn root_gets_the_kernel_s_frames_by_name() {
+    if !lacks_root() {
+        let scratch = Scratch::new();
+        succeed(&mut record(
+            &scratch,
+            stallscope(&[]),
+            "--rate 999 -- dd if=/dev/urandom of=/dev/null bs=1M count=100",
+        ));
+        assert!(Folded::of(&scratch.path("out.data")).share(&[], &["read", "vfs_read_[k]"]) > 50.0);
+    }
+}
+
+#[test]
+fn the_bpf_objects_are_what_their_sources_give() {
     if !lacks_program("clang-14") {
-        Scratch::new()
-            .shell("\"$REPO/scripts/build-bpf\" built.o; cmp built.o \"$REPO/crates/sys/src/bpf/copier.bpf.o\"");
+        let compare =
+            r#"for source in "$REPO"/crates/sys/src/bpf/*.c; do cmp "${source%c}o" "$(basename "${source%c}o")"; done"#;
+        Scratch::new().shell(&format!("\"$REPO/scripts/build-bpf\" .; {compare}"));
     }
 }

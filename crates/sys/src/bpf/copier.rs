@@ -1,25 +1,20 @@
 //! Loads copier.bpf.c, which copies a thread's stack and Python frames at the instant of a sample, and reads its ring.
 
+use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use memmap2::{Mmap, MmapOptions, MmapRaw};
-use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget};
 
-use super::{btf, create};
+use super::btf;
+use super::loader::{self, MAP, Map, NUMBER};
 
 const OBJECT: &[u8] = include_bytes!("copier.bpf.o");
 
-const MAP_CREATE: u32 = 0;
-const MAP_UPDATE: u32 = 2;
-const MAP_DELETE: u32 = 3;
-const PROG_LOAD: u32 = 5;
+const KERNEL_TYPES: &str = "/sys/kernel/btf/vmlinux";
 const PROG_TYPE_PERF_EVENT: u32 = 7;
-const MAP_TYPE_LRU_HASH: u32 = 9;
-const MAP_TYPE_RINGBUF: u32 = 27;
-const PSEUDO_MAP_FD: u8 = 1;
 const BUSY: u32 = 1 << 31;
 const DISCARDED: u32 = 1 << 30;
 
@@ -65,53 +60,24 @@ pub enum Piece<'a> {
 pub struct Copier {
     program: OwnedFd,
     ring: OwnedFd,
-    pythons: OwnedFd,
+    pythons: Map<PythonHint>,
     consumer: MmapRaw,
     /// The producer's page, and then the data twice over, so that no record wraps.
     producer: Mmap,
 }
 
-#[repr(C)]
-struct Load {
-    program_type: u32,
-    length: u32,
-    instructions: u64,
-    license: u64,
-}
-
-#[repr(C)]
-struct Element {
-    map: u64,
-    key: u64,
-    value: u64,
-}
-
 impl Copier {
     /// Needs Linux 5.15 with BTF, and CAP_BPF with CAP_PERFMON.
     pub fn load() -> io::Result<Self> {
-        let map = |kind: u32, key: usize, value: usize, entries: usize| {
-            // SAFETY: MAP_CREATE's attributes start with these four numbers.
-            unsafe { create(MAP_CREATE, &[kind, key as u32, value as u32, entries as u32]) }
-        };
-        let ring = map(MAP_TYPE_RINGBUF, 0, 0, RING_BYTES)?;
-        let pythons = map(MAP_TYPE_LRU_HASH, 4, size_of::<PythonHint>(), 1 << 12)?;
+        let (ring, pythons) = (Map::ring(RING_BYTES)?, Map::table(1 << 12)?);
         let task_fs_base =
             task_fs_base().ok_or_else(|| io::Error::new(ErrorKind::Unsupported, "the kernel has no BTF"))?;
-        let code = link(&[
-            ("ring", PSEUDO_MAP_FD, ring.as_raw_fd() as u32),
-            ("python_hints", PSEUDO_MAP_FD, pythons.as_raw_fd() as u32),
-            ("task_fs_base", 0, task_fs_base),
-        ])
-        .ok_or_else(|| io::Error::new(ErrorKind::InvalidData, "the built-in BPF object is damaged"))?;
-        let load = Load {
-            program_type: PROG_TYPE_PERF_EVENT,
-            length: code.len() as u32 / 8,
-            instructions: code.as_ptr() as u64,
-            license: c"Dual MIT/GPL".as_ptr() as u64,
-        };
-        // SAFETY: `Load` is the start of PROG_LOAD's attributes, and its pointers outlive the call.
-        let program = unsafe { create(PROG_LOAD, &load) }?;
-
+        let values = [
+            ("ring", MAP, ring.number()),
+            ("python_hints", MAP, pythons.number()),
+            ("task_fs_base", NUMBER, task_fs_base),
+        ];
+        let (program, ring) = (loader::load(OBJECT, "perf_event", PROG_TYPE_PERF_EVENT, 0, &values)?, ring.descriptor);
         let consumer = MmapOptions::new().len(PAGE).map_raw(ring.as_raw_fd())?;
         // SAFETY: `drain` reads only the records that the kernel has finished writing.
         let producer =
@@ -121,10 +87,7 @@ impl Copier {
 
     /// `pid` is a [`Summary`]'s. Without a hint the summary says that no frames were read, so failure is not told.
     pub fn set_python(&self, pid: u32, hint: Option<&PythonHint>) {
-        let (command, value) = hint.map_or((MAP_DELETE, 0), |hint| (MAP_UPDATE, std::ptr::from_ref(hint) as u64));
-        let element = Element { map: self.pythons.as_raw_fd() as u64, key: std::ptr::from_ref(&pid) as u64, value };
-        // SAFETY: `Element` is the start of both commands' attributes, and the map was made for these types.
-        unsafe { libc::syscall(libc::SYS_bpf, command, &element, size_of::<Element>()) };
+        let _ = self.pythons.set(pid, hint);
     }
 
     pub fn program(&self) -> BorrowedFd<'_> {
@@ -186,22 +149,14 @@ fn parse(record: &[u8]) -> Option<(u32, Piece<'_>)> {
 }
 
 fn task_fs_base() -> Option<u32> {
-    let types = std::fs::read("/sys/kernel/btf/vmlinux").ok()?;
-    Some(btf::member_offset(&types, "task_struct", "thread")? + btf::member_offset(&types, "thread_struct", "fsbase")?)
-}
-
-/// The program's instructions, with a kind and a value in place of each name.
-fn link(values: &[(&str, u8, u32)]) -> Option<Vec<u8>> {
-    let file = object::File::parse(OBJECT).ok()?;
-    let section = file.section_by_name("perf_event")?;
-    let mut code = section.data().ok()?.to_vec();
-    for (offset, relocation) in section.relocations() {
-        let RelocationTarget::Symbol(symbol) = relocation.target() else { return None };
-        let name = file.symbol_by_index(symbol).ok()?.name().ok()?;
-        let instruction = code.get_mut(offset as usize..)?.first_chunk_mut::<8>()?;
-        let (_, kind, value) = values.iter().find(|value| value.0 == name)?;
-        instruction[1] |= kind << 4;
-        instruction[4..].copy_from_slice(&value.to_le_bytes());
+    let offset = |types: &[u8]| {
+        Some(
+            btf::member_offset(types, "task_struct", "thread")? + btf::member_offset(types, "thread_struct", "fsbase")?,
+        )
+    };
+    // SAFETY: the kernel's types never change. Before Linux 6.16 they cannot be mapped.
+    match unsafe { MmapOptions::new().map_copy_read_only(&File::open(KERNEL_TYPES).ok()?) } {
+        Ok(types) => offset(&types),
+        Err(_) => offset(&std::fs::read(KERNEL_TYPES).ok()?),
     }
-    Some(code)
 }

@@ -2,11 +2,14 @@
 
 mod btf;
 pub mod copier;
+mod kernel_names;
+mod loader;
 mod task_registers;
 
 use std::io;
 use std::os::fd::OwnedFd;
 
+pub use kernel_names::KernelNames;
 pub use task_registers::TaskRegisters;
 
 use crate::descriptor;
