@@ -3,6 +3,7 @@
 use model::Memory;
 use rustc_hash::FxHashSet;
 
+use crate::dict::Entries;
 use crate::object::{Heap, int_at, word_at};
 use crate::{Layout, Version};
 
@@ -98,6 +99,11 @@ impl Interpreter {
     /// The dictionary of the main interpreter's `sys`.
     pub(crate) fn sys(&self, heap: &Heap) -> Option<u64> {
         heap.pointer(*self.interpreters(heap).last()?, self.layout.interpreter_sys)
+    }
+
+    /// The entries of `sys.modules`.
+    pub(crate) fn modules(&self, heap: &Heap) -> Entries {
+        self.sys(heap).and_then(|sys| heap.entries(heap.get(sys, "modules")?)).unwrap_or_default()
     }
 
     /// The thread states, newest first. A thread has one for each subinterpreter that it has entered.

@@ -14,6 +14,7 @@ mod line_table;
 mod lines;
 mod locks;
 mod object;
+mod pages;
 mod pools;
 mod survey;
 mod torch;

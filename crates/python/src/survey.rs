@@ -9,7 +9,8 @@ use rustc_hash::FxHashMap;
 use crate::dict::Entries;
 use crate::locks::Lock;
 use crate::object::Heap;
-use crate::{Frame, Interpreter, Names, Run, ThreadState, torch};
+use crate::pages::Pages;
+use crate::{Frame, Interpreter, Run, ThreadState, kernel_tid, torch};
 
 /// The variables that count a loop's progress, with or without one of [`COUNTER_PREFIXES`] and [`COUNTER_SUFFIXES`].
 const COUNTERS: [&str; 8] = ["step", "steps", "epoch", "iteration", "iter", "it", "batch", "round"];
@@ -33,7 +34,7 @@ pub struct Seen {
 }
 
 pub struct Survey {
-    /// Its `module` is left to the caller. The pids in it, and in each thread's wait, are as the process sees them.
+    /// Its `module` and `tasks` are left to the caller. The pids in it, and in each thread's wait, are as the process sees them.
     pub process: PythonProcess,
     /// One for each [`Seen`], in order.
     pub threads: Vec<PythonThread>,
@@ -71,12 +72,13 @@ impl Interpreter {
         Some(GilState { address, holder: heap.pointer(address, layout.gil_holder).filter(|_| is_locked) })
     }
 
-    /// `threads` must hold every live thread state: a lock's owner that is not among them counts as exited.
-    pub fn survey(&self, memory: &dyn Memory, names: &mut Names, threads: &[Seen], variables: &[&str]) -> Survey {
-        let heap = Heap::new(memory, &self.layout);
+    /// `threads` holds every live thread state.
+    pub fn survey(&self, memory: &dyn Memory, threads: &[Seen], variables: &[&str]) -> Survey {
+        let pages = Pages::new(memory);
+        let heap = Heap::new(&pages, &self.layout);
         let sys = self.sys(&heap);
         let mut surveyor = Surveyor {
-            modules: sys.and_then(|sys| heap.entries(heap.get(sys, "modules")?)).unwrap_or_default(),
+            modules: self.modules(&heap),
             frames: threads.iter().map(|thread| thread.runs.iter().flat_map(|run| &run.frames).collect()).collect(),
             tids: threads.iter().map(|thread| (thread.state.ident, thread.tid)).collect(),
             objects: FxHashMap::default(),
@@ -100,7 +102,6 @@ impl Interpreter {
             process: PythonProcess {
                 version: self.version.to_string(),
                 pools: surveyor.pools(),
-                tasks: surveyor.tasks(names),
                 ..PythonProcess::default()
             },
             torch_rank: surveyor.torch_rank(),
@@ -126,8 +127,10 @@ impl<'a> Surveyor<'a> {
         self.heap.find(&self.modules, name)
     }
 
-    pub fn owner(&self, ident: u64) -> Owner {
-        self.tids.get(&ident).map_or(Owner::Exited, |&tid| Owner::Thread(tid))
+    /// Nothing for a live thread that is not among those read, having just started or left Python.
+    pub fn owner(&self, ident: u64) -> Option<Owner> {
+        let has_exited = || kernel_tid(self.heap.memory, ident).is_none().then_some(Owner::Exited);
+        self.tids.get(&ident).map(|&tid| Owner::Thread(tid)).or_else(has_exited)
     }
 
     pub fn thread_name(&self, ident: u64) -> Option<String> {

@@ -55,7 +55,7 @@ impl Surveyor<'_> {
     fn lock_wait(&self, lock: Lock) -> PythonWait {
         let mut wait = PythonWait::new(if lock.reentrant { Awaited::RLock } else { Awaited::Lock }, Some(lock.object));
         if lock.reentrant {
-            wait.owner = self.heap.rlock_owner(lock).map(|ident| self.owner(ident));
+            wait.owner = self.heap.rlock_owner(lock).and_then(|ident| self.owner(ident));
         } else if let [holder] = self.inside_lock(lock)[..] {
             // A plain lock records no owner, and any thread may release it.
             (wait.owner, wait.inferred) = (Some(Owner::Thread(holder)), true);
@@ -77,7 +77,7 @@ impl Surveyor<'_> {
                     None => self.thread_keeping_alive(),
                 };
                 wait.name = ident.and_then(|ident| self.thread_name(ident));
-                wait.owner = ident.map(|ident| self.owner(ident)).filter(|owner| *owner != Owner::Exited);
+                wait.owner = ident.and_then(|ident| self.owner(ident)).filter(|owner| *owner != Owner::Exited);
             }
             Awaited::Condition if field("_flag").is_some() => wait.on = Awaited::Event,
             Awaited::Condition if field("_parties").is_some() => wait.on = Awaited::Barrier,
@@ -90,7 +90,7 @@ impl Surveyor<'_> {
             }
             Awaited::Import => {
                 wait.name = field("name").and_then(|name| heap.string(name)).map(|name| name.to_string());
-                wait.owner = field("owner").and_then(|owner| heap.number(owner)).map(|ident| self.owner(ident));
+                wait.owner = field("owner").and_then(|owner| heap.number(owner)).and_then(|ident| self.owner(ident));
             }
             _ => {}
         }

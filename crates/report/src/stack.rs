@@ -16,7 +16,8 @@ const OUTERMOST_ROWS: usize = 50;
 const WIDEST_COLUMN: usize = 48;
 
 /// Parts of the names of CPython's functions that only pass a call on.
-const GLUE: [&str; 8] = [
+const GLUE: [&str; 9] = [
+    "_TAIL_CALL_",
     "ectorcall",
     "_PyEval_",
     "PyObject_Call",

@@ -124,7 +124,8 @@ impl CoreReader {
             process.notices.push(format!("the Python frames of thread {} cannot be read from the core", reading.tid));
             reading.python = PythonStack::default();
         }
-        describe(process, space, &ids, &readings, python.as_mut(), &mut Stacks::default(), || rank::parse(environment));
+        describe(process, space, &ids, &readings, python.as_ref(), &mut Stacks::default(), || rank::parse(environment));
+        python.iter_mut().for_each(|python| python.add_tasks(space, process));
     }
 }
 

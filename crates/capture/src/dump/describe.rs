@@ -4,7 +4,7 @@ use model::{Blocker, End, FoundBy, Process, Stack, Thread, Wait};
 use rustc_hash::FxHashMap;
 use sys::proc::Syscall;
 
-use super::python::PythonReader;
+use super::python::{PythonReader, StackKey};
 use super::reading::Reading;
 use super::{calls, futex, gpu_threads, rank};
 use crate::space::AddressSpace;
@@ -22,21 +22,15 @@ impl Ids {
 /// Names each distinct stack once.
 #[derive(Default)]
 pub struct Stacks {
-    native: FxHashMap<Vec<(u64, FoundBy)>, Stack>,
+    named: FxHashMap<(Vec<(u64, FoundBy)>, StackKey), Stack>,
 }
 
 impl Stacks {
     pub fn of(&mut self, space: &AddressSpace, reading: &Reading) -> Stack {
-        if !reading.python.is_empty() {
-            return reading.python.weave(space, &reading.walk).0.into();
-        }
-        let key = reading.walk.frames.iter().map(|frame| (frame.pc, frame.found_by)).collect();
-        let name = || {
-            let mut frames = Vec::with_capacity(reading.walk.frames.len());
-            reading.walk.frames.iter().for_each(|raw| space.name(raw, &mut frames));
-            frames.into()
-        };
-        self.native.entry(key).or_insert_with(name).clone()
+        let name = || reading.python.weave(space, &reading.walk).0.into();
+        let Some(python) = reading.python.key() else { return name() };
+        let native = reading.walk.frames.iter().map(|frame| (frame.pc, frame.found_by)).collect();
+        self.named.entry((native, python)).or_insert_with(name).clone()
     }
 }
 
@@ -48,7 +42,7 @@ pub fn describe(
     space: &AddressSpace,
     ids: &Ids,
     readings: &[Reading],
-    python: Option<&mut PythonReader>,
+    python: Option<&PythonReader>,
     stacks: &mut Stacks,
     environment: impl FnOnce() -> rank::Environment,
 ) {

@@ -110,6 +110,7 @@ impl<'a> LiveProcess<'a> {
     fn read_once(mut self, selection: &Selection) -> Result<Outcome, Error> {
         let (mut process, readings) = self.look(selection, &[])?;
         self.describe_waits(&mut process.threads, &readings, true);
+        self.reader.python.iter_mut().for_each(|python| python.add_tasks(&self.reader.space, &mut process));
         super::gpu::add(self.reader.shared, &self.reader.space, &mut process);
         let missing = selection.tids.iter().find(|&&tid| readings.iter().all(|reading| reading.tid != tid));
         let shortfall = match (self.check_unchanged(), missing) {
@@ -191,7 +192,7 @@ impl<'a> LiveProcess<'a> {
         let mut process = Process { notices: self.reader.notices.clone(), ..self.facts.clone() };
         let environment = || rank::parse(self.live.dir.strings("environ").unwrap_or_default());
         let Reader { space, python, .. } = &mut self.reader;
-        describe(&mut process, space, &ids, &readings, python.as_mut(), &mut self.stacks, environment);
+        describe(&mut process, space, &ids, &readings, python.as_ref(), &mut self.stacks, environment);
         (self.facts.rank, self.facts.world_size) = (process.rank, process.world_size);
         Ok((process, readings))
     }

@@ -1,7 +1,7 @@
 //! Python's part of a dump: finding the interpreter, and setting its frames among the native ones.
 
 use model::python::Gil;
-use model::{Frame, Local, Memory, Name};
+use model::{Frame, Local, Memory, Name, Process};
 use python::{Chain, Interpreter, Names, Native, Run, Seen, Slot, Survey, ThreadState, weave};
 use rustc_hash::{FxHashMap, FxHashSet};
 use unwind::{RawFrame, Stop, Walk};
@@ -16,6 +16,8 @@ pub struct Chains {
     states: Vec<(ThreadState, Chain)>,
     holds_gil: bool,
 }
+
+pub type StackKey = Vec<Vec<(Name, Name, Option<u32>)>>;
 
 pub struct PythonReader {
     interpreter: Interpreter,
@@ -43,7 +45,8 @@ impl PythonReader {
         let program = space.code_mappings().next().and_then(|mapping| space.module_at(mapping.start));
         let named = space.modules_named(|name| name.starts_with("libpython") || name.starts_with("python"));
         let has_runtime = |loaded| Some((runtime_in(loaded)?, loaded));
-        let mut candidates: Vec<_> = program.into_iter().chain(named).filter_map(has_runtime).collect();
+        let likely: Vec<_> = program.into_iter().chain(named).collect();
+        let mut candidates: Vec<_> = likely.iter().copied().filter_map(has_runtime).collect();
         // An extension module shows that there is an interpreter, in a binary of whatever name.
         if candidates.is_empty() && space.code_mappings().any(|it| it.path.to_string_lossy().contains(".cpython-3")) {
             let unexported = |loaded: &Loaded| {
@@ -51,6 +54,9 @@ impl PythonReader {
             };
             candidates.extend(space.modules_named(|name| !name.contains(".cpython-")).find_map(has_runtime));
             candidates.extend(program.and_then(|program| Some((unexported(program)?, program))));
+        }
+        if candidates.is_empty() && likely.iter().any(|loaded| loaded.exported("Py_IsInitialized").is_some()) {
+            return Some(Err(python::Error::Unsupported("before 3.7".into())));
         }
         let attach = |(runtime, holder): (u64, &Loaded)| {
             let (interpreter, module) = (Interpreter::attach(space, runtime)?, holder.module.name.clone());
@@ -87,7 +93,7 @@ impl PythonReader {
     /// Nothing if the read was torn. `is_still` promises that the thread does not run meanwhile.
     pub fn copy(&self, memory: &dyn Memory, tid: u32, is_still: bool) -> Option<Chains> {
         let chain = |state: &ThreadState| match is_still {
-            true => Some((*state, self.interpreter.walk(memory, state.address)?)),
+            true => Some((*state, self.interpreter.walk_quickly(memory, state.address)?)),
             false => Some((*state, self.interpreter.walk_steady(memory, state.address)?)),
         };
         let states = self.states.get(&tid).into_iter().flatten();
@@ -114,7 +120,7 @@ impl PythonReader {
         let mut first = std::mem::take(&mut stack.locals);
         let mut in_progress = FxHashSet::default();
         for (state, then) in &chains.states {
-            let now = self.interpreter.walk(memory, state.address).unwrap_or_default();
+            let now = self.interpreter.walk_quickly(memory, state.address).unwrap_or_default();
             for (then, now) in then.links.iter().rev().zip(now.links.iter().rev()) {
                 in_progress.extend(((then.address, then.code) == (now.address, now.code)).then_some(now.address));
                 if then != now {
@@ -140,8 +146,15 @@ impl PythonReader {
         }
     }
 
+    /// There may be very many, so of several looks only the last reads them.
+    pub fn add_tasks(&mut self, memory: &dyn Memory, process: &mut Process) {
+        if let Some(python) = &mut process.python {
+            python.tasks = self.interpreter.tasks(memory, &mut self.names);
+        }
+    }
+
     /// Returns the survey, and the tid of each of its threads.
-    pub fn survey(&mut self, memory: &dyn Memory, readings: &[Reading]) -> (Survey, Vec<u32>) {
+    pub fn survey(&self, memory: &dyn Memory, readings: &[Reading]) -> (Survey, Vec<u32>) {
         let by_tid: FxHashMap<_, _> = readings.iter().map(|reading| (reading.tid, reading)).collect();
         let mut seen = Vec::new();
         for (&tid, states) in &self.states {
@@ -153,7 +166,7 @@ impl PythonReader {
             }
         }
         seen.sort_by_key(|thread| std::cmp::Reverse(thread.tid));
-        let mut survey = self.interpreter.survey(memory, &mut self.names, &seen, &rank::variable_names());
+        let mut survey = self.interpreter.survey(memory, &seen, &rank::variable_names());
         // The GIL changes hands while a process is read. Its holder is one that had it when its own frames were read.
         let had_it = |thread: &Seen| {
             by_tid.get(&thread.tid).map(|it| &it.python).filter(|it| it.is_known()).map(|it| it.holds_gil)
@@ -183,10 +196,6 @@ impl PythonStack {
         Self { is_torn: true, ..Self::default() }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.frames().next().is_none()
-    }
-
     fn runs(&self) -> impl Iterator<Item = &Run> {
         self.runs.iter().flat_map(|(_, runs)| runs)
     }
@@ -209,6 +218,12 @@ impl PythonStack {
     pub fn native_callees(&self, space: &AddressSpace, walk: &Walk) -> Option<usize> {
         let (frames, agree) = self.weave(space, walk);
         agree.then(|| frames.iter().take_while(|frame| !frame.is_python()).filter(|frame| !frame.inlined).count())
+    }
+
+    /// The same for threads whose frames read the same; nothing if they have values, which differ.
+    pub fn key(&self) -> Option<StackKey> {
+        let place = |frame: &python::Frame| (frame.code.function.clone(), frame.code.file.clone(), frame.line);
+        self.locals.is_empty().then(|| self.runs().map(|run| run.frames.iter().map(place).collect()).collect())
     }
 
     /// The whole stack, and whether its two halves agree.

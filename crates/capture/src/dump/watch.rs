@@ -70,6 +70,7 @@ impl LiveProcess<'_> {
         (process.threads, readings) = tracks.into_iter().map(|track| track.conclude(watch.looks)).unzip();
         self.describe_waits(&mut process.threads, &readings, true);
         process.watch = Some(watch);
+        self.reader.python.iter_mut().for_each(|python| python.add_tasks(&self.reader.space, &mut process));
         super::gpu::add(self.reader.shared, &self.reader.space, &mut process);
         let ends = peers::Ends::of(&self, &mut process, &readings);
         let shortfall = (watch.looks < FEWEST_LOOKS).then_some(Error::Unfinished);

@@ -51,6 +51,24 @@ fn frames_equal_the_traceback_on_every_version() {
 }
 
 #[test]
+fn frames_are_read_through_perf_trampolines() {
+    let Some(python) = interpreter("3.12") else { return };
+    let (target, report) = reporting(script(&python, "tracebacks.py").env("PYTHONPERFSUPPORT", "1"));
+    let dump = dump(&target.pid());
+    let _ = std::fs::remove_file(format!("/tmp/perf-{}.map", target.pid()));
+    assert_equal_tracebacks(&dump, &report);
+}
+
+#[test]
+fn a_subinterpreters_frames_stand_inside_those_that_entered_it() {
+    let Some(python) = interpreter("3.14") else { return };
+    let (target, _) = reporting(&mut script(&python, "subinterpreter.py"));
+    let dump = dump(&target.pid());
+    let found: Vec<_> = python_frames(&threads(&dump)[0]).map(|frame| &frame["function"]).collect();
+    assert_eq!(found, ["inner", "<module>", "exec", "outer", "<module>"]);
+}
+
+#[test]
 fn a_child_forked_from_a_thread_is_read() {
     for (_, python) in interpreters(&VERSIONS) {
         let (_target, report) = reporting(script(&python, "tracebacks.py").arg("fork").env("PYTHONWARNINGS", "ignore"));
@@ -94,6 +112,11 @@ fn an_interpreter_embedded_as_a_shared_library_is_read() {
         let flags =
             format!("-I{0}/include/python{1} -L{0}/lib -Wl,-rpath,{0}/lib -lpython{1}", home.display(), version);
         let mut command = Command::new(scratch.compile("tests/programs/python/embed.c", &flags));
+        if version == "3.13" {
+            // Under a name that does not tell what it is.
+            scratch.shell(&format!("cp {}/lib/libpython3.13.so libengine.so", home.display()));
+            command.env("LD_PRELOAD", scratch.path("libengine.so"));
+        }
         let (target, report) = reporting(command.arg(program("tracebacks.py")).env("PYTHONHOME", home));
         let dump = dump(&target.pid());
         assert_equal_tracebacks(&dump, &report);
