@@ -39,6 +39,8 @@ KEEP void burn(long ms) {
 #define WORK(name) KEEP static void *name(void *unused) { burn(150); HOLD(0); return NULL; }
 WORK(in_thread) WORK(in_child) WORK(after_exec) WORK(first_bearer) WORK(second_bearer) WORK(after_main)
 
+KEEP static void *brief(void *unused) { burn(2); return NULL; }
+
 KEEP static void descend(int depth) {
     char pad[4000];
     memset(pad, 0, sizeof pad);
@@ -49,7 +51,7 @@ KEEP static void descend(int depth) {
 
 // Two megabytes deep, across a hole of pages that were never touched.
 KEEP static void *deep(void *unused) {
-    char untouched[40000];
+    char untouched[200000];
     HOLD(untouched);
     descend(500);
     HOLD(untouched);
@@ -109,6 +111,11 @@ int main(int argc, char **argv) {
     } else if (!strcmp(name, "deep")) {
         deep(NULL);
         in_a_thread(deep);
+    } else if (!strcmp(name, "short-lives")) {
+        for (int i = 0; i < 200; i++) {
+            in_a_thread(brief);
+            burn(2);
+        }
     } else if (!strcmp(name, "leaderless")) {
         pthread_create(&thread, NULL, late_work, NULL);
         pthread_exit(NULL);

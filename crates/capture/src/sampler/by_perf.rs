@@ -34,6 +34,9 @@ pub struct ByPerf {
     shares_ids_with_bpf: bool,
     next_check_ns: u64,
     has_lost_records: bool,
+    samples: u64,
+    /// How long threads ran between their last sample, or their start, and their exit.
+    unsampled_ns: u64,
 }
 
 impl ByPerf {
@@ -53,6 +56,8 @@ impl ByPerf {
             shares_ids_with_bpf: namespace.is_ok_and(|namespace| namespace.as_os_str() == FIRST_PID_NAMESPACE),
             next_check_ns: 0,
             has_lost_records: false,
+            samples: 0,
+            unsampled_ns: 0,
         };
         source.hint_at_pythons(watched);
         let pids: Vec<u32> = watched.processes.keys().copied().collect();
@@ -79,6 +84,18 @@ impl ByPerf {
 
     pub fn sees_kernel(&self) -> bool {
         self.sampling.sees_kernel()
+    }
+
+    /// Each new thread starts a whole period from its first sample, so short-lived ones are missed.
+    pub fn tell_of_short_lives(&self, watched: &mut Watched) {
+        let missed = self.unsampled_ns / watched.period_ns;
+        if missed >= 10 && missed * 20 > self.samples {
+            let percent = 100 * missed / (missed + self.samples);
+            watched.notice(format!(
+                "{percent}% of the CPU time is missing: it was in threads and processes that ended between two samples. \
+                 A higher --rate shows more of it"
+            ));
+        }
     }
 
     pub fn sleep(&self, watched: &Watched, at_most: Duration) {
@@ -141,6 +158,7 @@ impl ByPerf {
                 return;
             }
             Change::Sampled(seen) => self.complete(watched, cpu, (pid, tid), time_ns, seen),
+            Change::Counted(ns) => return self.unsampled_ns += *ns % watched.period_ns,
             Change::Lost(_) => self.has_lost_records = true,
             _ => {}
         }
@@ -149,6 +167,7 @@ impl ByPerf {
 
     /// Adds to a sample what the kernel's record lacks.
     fn complete(&mut self, watched: &mut Watched, cpu: u32, (pid, tid): (u32, u32), time_ns: u64, seen: &mut Seen) {
+        self.samples += 1;
         if watched.threads.get(&tid).is_none_or(|thread| thread.pid != pid) {
             // The record of its start was lost.
             let _ = watched.survey_threads(pid);

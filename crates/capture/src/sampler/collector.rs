@@ -65,6 +65,9 @@ impl Collector {
             if is_last || now_ns == self.deadline_ns || self.watched.processes.is_empty() {
                 let tids: Vec<u32> = self.watched.threads.keys().copied().collect();
                 tids.into_iter().for_each(|tid| self.watched.settle(tid, now_ns));
+                if let Source::Perf(source) = &self.source {
+                    source.tell_of_short_lives(&mut self.watched);
+                }
                 return self.deliver(now_ns);
             }
             let events = &self.watched.events;

@@ -39,6 +39,8 @@ pub enum Change {
     StillWaiting(u64),
     /// Weight for which there is no stack, and what it is called.
     Unseen(u64, &'static str),
+    /// An exiting thread's count on one processor, in nanoseconds.
+    Counted(u64),
     Lost(u64),
     Notice(String),
 }

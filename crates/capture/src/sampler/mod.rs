@@ -220,8 +220,11 @@ impl<W: Write> Sampler<W> {
 }
 
 impl<W> Drop for Sampler<W> {
+    /// Nothing is paused or sampled after this.
     fn drop(&mut self) {
         self.shared.stop.store(true, Ordering::Relaxed);
+        self.collector = None;
+        self.batches.iter().for_each(drop);
     }
 }
 

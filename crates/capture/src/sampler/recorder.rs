@@ -162,7 +162,7 @@ impl<W: Write> Recorder<W> {
                 self.tally.quality.lost = self.tally.quality.lost.saturating_add(count);
             }
             Change::Notice(notice) => self.notice(notice),
-            Change::Switched(_) => {}
+            Change::Switched(_) | Change::Counted(_) => {}
         }
     }
 

@@ -12,6 +12,7 @@ mod kind {
     pub const COMM: u32 = 3;
     pub const EXIT: u32 = 4;
     pub const FORK: u32 = 7;
+    pub const READ: u32 = 8;
     pub const MMAP2: u32 = 10;
     pub const SWITCH: u32 = 14;
 }
@@ -150,6 +151,7 @@ impl Format {
                 };
                 (stamp.pid, stamp.tid, Change::Switched(state))
             }
+            kind::READ => (fields.u32()?, fields.u32()?, Change::Counted(fields.u64()?)),
             kind::LOST => (0, 0, Change::Lost(fields.words(2)?.last()?)),
             _ => return None,
         };

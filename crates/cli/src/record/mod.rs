@@ -17,7 +17,7 @@ use capture::sampler::Sampler;
 use destination::Destination;
 use progress::Progress;
 use sampling::Sampling;
-use sys::launch::Held;
+use sys::launch::{self, Held};
 use sys::signals;
 
 use crate::output;
@@ -78,7 +78,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     };
     signals::pass_on_to(Some(child.id()));
     // Whatever becomes of the recording, the command runs to its end.
-    let recorded = record(sampler, Some(&mut child), &destination.path);
+    let recorded = record(sampler, Some(&child), &destination.path);
     let recorded = recorded.inspect_err(|error| output::error(&format!("{error:#}")));
     let status = child.wait().context("cannot learn how the command ended")?;
     signals::pass_on_to(None);
@@ -88,15 +88,14 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     })
 }
 
-fn record(mut sampler: Sampler<&File>, mut child: Option<&mut Child>, path: &Path) -> anyhow::Result<()> {
+fn record(mut sampler: Sampler<&File>, child: Option<&Child>, path: &Path) -> anyhow::Result<()> {
     let mut progress = Progress::new(child.is_some());
     let mut sample = || {
         progress.update(sampler.tally());
         while !signals::asked_to_finish() && sampler.step(STEP)? {
             progress.update(sampler.tally());
             // What the command leaves running is not waited for.
-            if child.as_mut().is_some_and(|child| !matches!(child.try_wait(), Ok(None))) {
-                signals::pass_on_to(None);
+            if child.is_some_and(launch::has_ended) {
                 break;
             }
         }

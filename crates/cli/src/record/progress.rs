@@ -70,7 +70,7 @@ fn summarise(out: &mut dyn Write, tally: &Tally, path: &str) -> io::Result<()> {
         (count(tally.samples as usize, "sample"), duration(Duration::from_micros(tally.elapsed_us)));
     writeln!(out, "{STRONG}Recorded {samples} over {length}{STRONG:#} to {} ({})", Text(path), size(tally.bytes))?;
     if tally.samples == 0 {
-        return writeln!(out, "The target hardly ran. `--mode wall` shows where it waits.");
+        return writeln!(out, "The target was blocked, or ended too soon. Try --mode wall, or a higher --rate.");
     }
     writeln!(out, "{}", words::completeness(tally.samples, tally.truncated, tally.quality.lost))?;
     for gap in words::gaps(&tally.quality) {

@@ -65,3 +65,13 @@ fn children_that_are_there_already_come_with_tree() {
         assert_eq!(Folded::of(&scratch.path("out.data")).count(&["pool_worker"]) > 0, expected, "{options}");
     }
 }
+
+#[test]
+fn threads_that_live_for_less_than_a_period_are_owned_up_to_and_cost_their_parent_nothing() {
+    let scratch = Scratch::new();
+    cases(&scratch);
+    let output = record(&scratch, stallscope(&[]), "--rate 100 -- ./cases short-lives").output().unwrap();
+    assert!(stderr(&output).contains("of the CPU time is missing"), "{}", stderr(&output));
+    let profile = Folded::of(&scratch.path("out.data"));
+    assert!(profile.count(&["main"]) >= 35, "{profile}");
+}

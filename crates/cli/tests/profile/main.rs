@@ -22,7 +22,7 @@ fn methods() -> Vec<&'static str> {
 }
 
 fn cases(scratch: &Scratch) -> PathBuf {
-    scratch.compile("tests/programs/profile/cases.c", "-ldl")
+    scratch.compile("tests/programs/profile/cases.c", "-ldl -fno-stack-clash-protection")
 }
 
 /// `record` with these space-separated options, writing `out.data` in the folder.

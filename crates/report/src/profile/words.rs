@@ -22,9 +22,15 @@ pub fn title(profile: &Profile) -> String {
     let mut subject = profile.measure.subject.chars();
     let subject: String = subject.next().into_iter().flat_map(char::to_uppercase).chain(subject).collect();
     let Some(first) = profile.processes.iter().find(|process| !process.name.is_empty()) else { return subject };
-    let program = first.command.first().and_then(|path| path.rsplit('/').next()).unwrap_or(&first.name);
+    let program = first.command.first().map_or(&*first.name, |title| without_folders(title));
     let command = first.command.iter().skip(1).fold(program.to_owned(), |line, word| line + " " + word);
     format!("{subject} of {}", shortened(&command, LONGEST))
+}
+
+/// A server may put a whole sentence, with paths in it, in the place of its program's path.
+fn without_folders(title: &str) -> &str {
+    let path = title.split(' ').next().unwrap_or(title);
+    title[path.rfind('/').map_or(0, |slash| slash + 1)..].trim_end()
 }
 
 pub fn shortened(text: &str, longest: usize) -> String {

@@ -20,15 +20,13 @@ static u64 (*get_current_task)(void) = (void *)35;
 static char *(*get_current_task_btf)(void) = (void *)158;
 static char *(*task_pt_regs)(void *task) = (void *)175;
 
-// The loader puts two maps in place of these names, and the offset of thread.fsbase in the kernel's task_struct.
-extern char ring, python_hints, task_fs_base;
+// The loader puts two maps in place of these names, and the offsets of three fields in the kernel's structures.
+extern char ring, python_hints, task_fs_base, task_mm, mm_start_stack;
 
 enum { NO_WAKEUP = 1, FORCE_WAKEUP = 2, AVAILABLE_DATA = 0, RING_SIZE = 1 };
 enum { SP_IN_PT_REGS = 152, PAGE = 4096, STRIDE = 16 * PAGE, FRAME_HEAD = 128, RED_ZONE = 128 };
-enum { LONGEST_STACK = 8 << 20, BLIND_REACH = 256 << 10, MOST_MISSES = 4 };
+enum { LONGEST_STACK = 8 << 20, BLIND_REACH = 256 << 10, MOST_MISSES = 8 };
 enum { MOST_STEPS = 512, MOST_STATES = 512, MOST_FRAMES = 1280 };
-// The kernel puts a process's first stack above this address.
-static const u64 FIRST_STACK = 0x7ffc00000000;
 enum kind { SUMMARY, STACK, FRAME };
 enum python { NOT_READ, READ };
 
@@ -72,18 +70,28 @@ static __attribute__((always_inline)) u64 word(u64 address) {
     return value;
 }
 
+static __attribute__((always_inline)) u64 kernel_word(u64 structure, const char *offset) {
+    u64 value;
+    probe_read_kernel(&value, sizeof value, (void *)(structure + (u64)offset));
+    return value;
+}
+
 // A page that was never touched cannot be read from here, so the copy may have holes.
 static __attribute__((always_inline)) void copy_stack(struct summary *s, u64 self) {
     u64 sp = s->header.address;
     s->at = (sp - RED_ZONE) & -PAGE;
     s->careful_until = 0;
-    // Where a coroutine's stack ends is not known. Nothing lies above the first stack, so misses end that copy.
-    s->end = sp + (sp >= FIRST_STACK ? LONGEST_STACK : BLIND_REACH);
-    s->misses = MOST_MISSES;
-    // The C library keeps a thread's record, which starts with its own address, just above the thread's stack.
-    if ((u32)s->ids != s->ids >> 32 && self - sp < LONGEST_STACK && word(self) == self) {
+    u64 first_stack = kernel_word(kernel_word(get_current_task(), &task_mm), &mm_start_stack);
+    s->misses = MOST_STEPS;
+    if (first_stack - sp < LONGEST_STACK) {
+        s->end = first_stack + sizeof(u64);
+    } else if ((u32)s->ids != s->ids >> 32 && self - sp < LONGEST_STACK && word(self) == self) {
+        // The C library keeps a thread's record, which starts with its own address, just above the thread's stack.
         s->end = self;
-        s->misses = MOST_STEPS;
+    } else {
+        // Where a coroutine's stack ends is not known.
+        s->end = sp + BLIND_REACH;
+        s->misses = MOST_MISSES;
     }
 #pragma clang loop unroll(disable)
     for (int step = 0; step < MOST_STEPS && s->at < s->end; step++) {
@@ -146,8 +154,7 @@ __attribute__((section("perf_event"))) int copy(void *context) {
     s->python = NOT_READ;
     s->c_frame = 0;
     probe_read_kernel(&s->header.address, sizeof(u64), task_pt_regs(get_current_task_btf()) + SP_IN_PT_REGS);
-    u64 self;
-    probe_read_kernel(&self, sizeof self, (void *)(get_current_task() + (u64)&task_fs_base));
+    u64 self = kernel_word(get_current_task(), &task_fs_base);
     copy_stack(s, self);
     copy_python(s, self);
     int filling = ringbuf_query(&ring, AVAILABLE_DATA) > ringbuf_query(&ring, RING_SIZE) / 4;

@@ -70,13 +70,9 @@ impl Copier {
     /// Needs Linux 5.15 with BTF, and CAP_BPF with CAP_PERFMON.
     pub fn load() -> io::Result<Self> {
         let (ring, pythons) = (Map::ring(RING_BYTES)?, Map::table(1 << 12)?);
-        let task_fs_base =
-            task_fs_base().ok_or_else(|| io::Error::new(ErrorKind::Unsupported, "the kernel has no BTF"))?;
-        let values = [
-            ("ring", MAP, ring.number()),
-            ("python_hints", MAP, pythons.number()),
-            ("task_fs_base", NUMBER, task_fs_base),
-        ];
+        let offsets =
+            kernel_offsets().ok_or_else(|| io::Error::new(ErrorKind::Unsupported, "the kernel has no BTF"))?;
+        let values = [&[("ring", MAP, ring.number()), ("python_hints", MAP, pythons.number())][..], &offsets].concat();
         let (program, ring) = (loader::load(OBJECT, "perf_event", PROG_TYPE_PERF_EVENT, 0, &values)?, ring.descriptor);
         let consumer = MmapOptions::new().len(PAGE).map_raw(ring.as_raw_fd())?;
         // SAFETY: `drain` reads only the records that the kernel has finished writing.
@@ -148,15 +144,19 @@ fn parse(record: &[u8]) -> Option<(u32, Piece<'_>)> {
     Some((cpu, piece))
 }
 
-fn task_fs_base() -> Option<u32> {
-    let offset = |types: &[u8]| {
-        Some(
-            btf::member_offset(types, "task_struct", "thread")? + btf::member_offset(types, "thread_struct", "fsbase")?,
-        )
+/// The offsets that the program needs, under its names for them.
+fn kernel_offsets() -> Option<[(&'static str, u8, u32); 3]> {
+    let offsets = |types: &[u8]| {
+        let offset = |structure, member| btf::member_offset(types, structure, member);
+        Some([
+            ("task_fs_base", NUMBER, offset("task_struct", "thread")? + offset("thread_struct", "fsbase")?),
+            ("task_mm", NUMBER, offset("task_struct", "mm")?),
+            ("mm_start_stack", NUMBER, offset("mm_struct", "start_stack")?),
+        ])
     };
     // SAFETY: the kernel's types never change. Before Linux 6.16 they cannot be mapped.
     match unsafe { MmapOptions::new().map_copy_read_only(&File::open(KERNEL_TYPES).ok()?) } {
-        Ok(types) => offset(&types),
-        Err(_) => offset(&std::fs::read(KERNEL_TYPES).ok()?),
+        Ok(types) => offsets(&types),
+        Err(_) => offsets(&std::fs::read(KERNEL_TYPES).ok()?),
     }
 }

@@ -38,6 +38,8 @@ impl Sampling {
         attributes.sample_regs_user = register_mask;
         attributes.set_exclude_callchain_user(1);
         attributes.set_inherit(1);
+        // A record of each heir's count as it exits.
+        attributes.set_inherit_stat(1);
         attributes.set_sample_id_all(1);
         attributes.set_task(1);
         attributes.set_comm(1);
@@ -94,7 +96,11 @@ impl Sampling {
             // SAFETY: the descriptor is a perf event.
             checked(unsafe { ioctls::ENABLE(event.as_raw_fd(), 0) })?;
         }
-        self.events.extend(events);
+        // Where a child has just its parent's events, the kernel swaps the two sets to save work, and a short-lived
+        // child takes with it the time that the parent had run towards its next sample. This one is not inherited.
+        let mut own = timed_by_monotonic_clock(bindings::PERF_COUNT_SW_DUMMY);
+        own.set_exclude_kernel(1);
+        self.events.extend(events.into_iter().chain(open(&mut own, tid, None)));
         Ok(())
     }
 
