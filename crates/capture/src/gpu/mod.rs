@@ -132,7 +132,8 @@ impl Probe {
         let dir = Dir::of(pid).map_err(|error| Error::of(pid, error))?;
         // A child that has only just been forked still has its parent's.
         let inner = dir.status().ok().and_then(|status| status.inner_id()).unwrap_or(pid);
-        if memory.shared().header.kept.pid.get() != u64::from(inner) {
+        let header = &memory.shared().header;
+        if header.kept.pid.get() != u64::from(inner) || header.used.get() == 0 {
             return Ok(None);
         }
         let names = Names::new(memory.clone(), Root::of(pid).ok(), modules.clone());

@@ -52,6 +52,7 @@ pub extern "C" fn dispatch(frame: &Frame, binding: u32) -> u64 {
     };
     if !probe.used.load(Relaxed) {
         probe.used.store(true, Relaxed);
+        probe.shared().header.used.set(1);
     }
     let (audience, record) = Default::default();
     Call { probe, thread, target: &target, arguments, caller, audience, record }.run()

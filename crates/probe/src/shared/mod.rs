@@ -95,6 +95,8 @@ impl Shared {
 pub struct Header {
     pub magic: AtomicU64,
     pub version: AtomicU64,
+    /// A call has gone to a runtime. Until then the program has only looked functions up.
+    pub used: AtomicU64,
     pub private_stream: AtomicU64,
     pub stream_slots: AtomicU64,
     pub thread_slots: AtomicU64,

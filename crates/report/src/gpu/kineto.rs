@@ -12,6 +12,9 @@ use serde_json::json;
 /// Times count from the start of a period of this length, as Kineto's do, so that ranks agree and floats stay exact.
 const PERIOD_NS: u64 = 7_889_238 * 1_000_000_000;
 
+/// HolisticTraceAnalysis sizes a column by the correlations and then stores row numbers in it, so they must not be small.
+const FIRST_CORRELATION: u64 = 100_000;
+
 struct Micros(u64);
 
 impl Display for Micros {
@@ -83,7 +86,7 @@ impl<'a> Writer<'a> {
                 Some(WorkKind::Memset) => ("cuda_runtime", "cudaMemsetAsync"),
                 _ => ("cuda_driver", call.name),
             };
-        let (pid, tid, id) = (self.pid, call.tid, call.correlation);
+        let (pid, tid, id) = (self.pid, call.tid, call.correlation.wrapping_add(FIRST_CORRELATION));
         let (at, length) = (self.at(call.start_ns), Micros(call.end_ns - call.start_ns));
         write!(self.out, ",\n{{\"ph\":\"X\",\"cat\":\"{category}\",\"name\":\"{name}\",\"pid\":{pid},\"tid\":{tid},")?;
         write!(
@@ -150,6 +153,6 @@ impl<'a> Writer<'a> {
         if let Some((index, site)) = call.stack.and_then(|index| Some((index, self.sites.get(index as usize)?))) {
             write!(self.out, "\"stack\":{index},\"site\":{site},")?;
         }
-        write!(self.out, "\"correlation\":{}}}}}", call.correlation)
+        write!(self.out, "\"correlation\":{}}}}}", call.correlation.wrapping_add(FIRST_CORRELATION))
     }
 }

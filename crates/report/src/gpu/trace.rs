@@ -10,6 +10,7 @@ use crate::terminal::{CAUTION, FAINT, STRONG, Text, count};
 
 const MOST_KERNELS: usize = 10;
 const MOST_GAPS: usize = 3;
+const SHORTEST_GAP_NS: u64 = 10_000;
 
 pub fn write(out: &mut dyn Write, trace: &Trace) -> io::Result<()> {
     let with = |test: fn(Outcome) -> bool| trace.calls.iter().filter(move |call| test(call.outcome));
@@ -55,7 +56,7 @@ pub fn write(out: &mut dyn Write, trace: &Trace) -> io::Result<()> {
             out,
             "\n{STRONG}Idle gaps{STRONG:#} on GPU {device}: busy for {busy}, idle for {idle} ({share:.0}%) in {gaps}"
         )?;
-        for gap in activity.gaps.iter().take(MOST_GAPS) {
+        for gap in activity.gaps.iter().take(MOST_GAPS).filter(|gap| gap.length_ns >= SHORTEST_GAP_NS) {
             let (length, at, next) =
                 (nanoseconds(gap.length_ns), nanoseconds(gap.start_ns), shortened(gap.next.work_name()));
             writeln!(out, "  {length:>10} at {at}, before {}{}", Text(&next), from(gap.next))?;

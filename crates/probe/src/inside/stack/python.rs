@@ -132,13 +132,15 @@ impl Frame {
         if layout.code_serial != 0 && field::<u32>(self.code, layout.code_serial) != 0 {
             return mix(place, field::<u32>(self.code, layout.code_serial).into());
         }
-        // A string's length and hash follow its header. Names are interned, so theirs have been worked out.
-        let string = |offset| {
-            let string = word(self.code, offset);
-            string ^ word(string, layout.object_body).rotate_left(48) ^ word(string, layout.object_body + 8)
-        };
+        // Before 3.12 only its contents can. A name is interned, so its hash is there, after its length. Generated
+        // files differ in how their paths end.
+        const COMPACT_ASCII: u32 = 3 << 5;
+        let [name, file, lines] = [layout.code_name, layout.code_file, layout.code_lines].map(|at| word(self.code, at));
+        let is_plain = field::<u32>(file, layout.string_state) & COMPACT_ASCII == COMPACT_ASCII;
+        let ending = if is_plain { word(file, layout.string_ascii - 8 + word(file, layout.object_body)) } else { 0 };
         let first_line = u64::from(field::<u32>(self.code, layout.code_first_line));
-        mix(place ^ string(layout.code_name), string(layout.code_file).rotate_left(17) ^ first_line)
+        let sizes = first_line << 32 ^ word(lines, layout.object_body) ^ file << 12;
+        mix(place ^ word(name, layout.object_body + 8), ending) ^ mix(word(lines, layout.bytes_data), sizes)
     }
 
     pub fn describe(&self, probe: &Probe) -> PythonFrame {
