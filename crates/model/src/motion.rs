@@ -16,6 +16,8 @@ pub struct Watch {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Motion {
+    /// The time that the two counts below cover. Threads are read one after another, so it exceeds the watch's.
+    pub span_ms: u64,
     pub cpu_us: u64,
     /// How often it was put on a processor.
     pub wakeups: u64,

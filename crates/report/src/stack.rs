@@ -75,8 +75,12 @@ pub fn write(frames: &[Frame], layout: Layout, out: &mut dyn Write) -> io::Resul
             let margin = if fold.period > 1 { "  │ " } else { "    " };
             let alike = || fold.frames[at..].iter().step_by(fold.period);
             let has_one_line = alike().all(|other| other.line == frame.line);
-            write!(out, "{margin}{style}{:width$}{style:#}", Text(&name(frame)))?;
-            write!(out, "  {FAINT}{}{FAINT:#}", Text(&whereabouts(frame, has_one_line, layout.all)))?;
+            let (name, whereabouts) = (name(frame), whereabouts(frame, has_one_line, layout.all));
+            write!(out, "{margin}{style}{}{style:#}", Text(&name))?;
+            if !whereabouts.is_empty() {
+                let gap = width.saturating_sub(name.chars().count()) + 2;
+                write!(out, "{:gap$}{FAINT}{}{FAINT:#}", "", Text(&whereabouts))?;
+            }
             if fold.period == 1 && repeats > 1 {
                 write!(out, "  {CAUTION}×{repeats}{CAUTION:#}")?;
             }

@@ -30,8 +30,10 @@ pub enum Activity {
 impl Activity {
     pub fn of(process: &Process, thread: &Thread) -> Self {
         let (Some(watch), Some(motion)) = (process.watch, thread.motion) else { return Self::Unwatched };
+        let span_ms = motion.span_ms.max(watch.duration_ms).max(1);
         let timeout = thread.wait.as_ref().and_then(|wait| wait.timeout_ms);
-        let timeouts = timeout.map(|timeout| (watch.duration_ms / timeout.max(1) + 2) * RUNS_PER_TIMEOUT);
+        let timeouts =
+            timeout.map(|timeout| (span_ms / timeout.max(1)).saturating_add(2).saturating_mul(RUNS_PER_TIMEOUT));
         let waits_for_gil = thread.python.as_ref().is_some_and(|python| python.gil == Some(Gil::Waits));
         let is_in_pool = || {
             let module = |frame: &Frame| SPINNING_POOLS.iter().any(|pool| frame.module.starts_with(pool));
@@ -41,20 +43,20 @@ impl Activity {
             _ if super::gpu::is_marking_time(process, thread) => Self::Polling,
             _ if motion.spins && is_in_pool() => Self::Polling,
             _ if motion.spins => Self::Spinning,
-            _ if motion.running_looks * 2 >= watch.looks.max(1) => Self::Working,
+            _ if motion.running_looks.saturating_mul(2) >= watch.looks.max(1) => Self::Working,
             _ if motion.wakeups == 0 && motion.running_looks == 0 && !motion.changed => Self::Still,
             _ if waits_for_gil && motion.same_wait && !motion.changed => Self::Polling,
-            _ if motion.cpu_us * 100 >= watch.duration_ms.max(1).saturating_mul(1000 * BUSY_PERCENT) => Self::Working,
+            _ if motion.cpu_us / span_ms >= 10 * BUSY_PERCENT => Self::Working,
             _ if !motion.changed && timeouts.is_some_and(|timeouts| motion.wakeups <= timeouts) => Self::Polling,
             _ => Self::Ticking,
         }
     }
 
     /// Whether the thread shows that the job as a whole gets somewhere.
-    pub(super) fn is_progress(self, process: &Process, thread: &Thread) -> bool {
+    pub fn is_progress(self, process: &Process, thread: &Thread) -> bool {
         let (watch, motion) = (process.watch.unwrap_or_default(), thread.motion.unwrap_or_default());
-        let is_serving =
-            motion.wakeups.saturating_mul(1000) >= watch.duration_ms.saturating_mul(SERVING_WAKEUPS_PER_SECOND);
+        let is_serving = motion.wakeups.saturating_mul(1000)
+            >= motion.span_ms.max(watch.duration_ms).saturating_mul(SERVING_WAKEUPS_PER_SECOND);
         let runs_python = thread.frames.iter().any(Frame::is_python);
         self == Self::Working || (self == Self::Ticking && (is_serving || (runs_python && motion.changed)))
     }

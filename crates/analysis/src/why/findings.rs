@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::graph::Graph;
 use super::roots::Judge;
-use super::{Activity, Cause, Finding, Id, Kind, Node, Urgency, Verdict};
+use super::{Cause, Finding, Id, Kind, Node, Urgency, Verdict};
 
 /// Programs whose whole purpose is to wait for the one that they started.
 const WRAPPERS: [&str; 26] = [
@@ -115,7 +115,7 @@ fn firm_cycles(graph: &mut Graph) -> Vec<Vec<Id>> {
             else {
                 return false;
             };
-            let is_busy = |target: Id| graph.siblings(target).any(|id| graph.nodes[id].activity == Activity::Working);
+            let is_busy = |target: Id| graph.siblings(target).any(|id| graph.nodes[id].is_busy());
             need.kind.urgency() == Urgency::Work
                 || need.targets.len() > 1
                 || (need.is_by_process && need.targets.iter().any(|&t| is_busy(t)))

@@ -47,7 +47,11 @@ impl<'a> Graph<'a> {
             || self
                 .nodes
                 .iter()
-                .any(|node| node.collective.is_none() && node.activity.is_progress(node.process, node.thread))
+                .any(|node| node.can_show_progress() && node.activity.is_progress(node.process, node.thread))
+    }
+
+    pub fn is_anything_busy(&self) -> bool {
+        self.nodes.iter().any(Node::is_busy)
     }
 
     /// Spreads the ability to move, from the threads that have it to all that they could wake.
@@ -119,6 +123,17 @@ impl<'a> Graph<'a> {
 }
 
 impl Node<'_> {
+    /// A rank spins in a collective, and NVIDIA's threads poll, whether or not the job moves.
+    fn can_show_progress(&self) -> bool {
+        let polls =
+            |module: &str| ["libcuda", "libnccl", "librccl", "libtorch"].iter().any(|start| module.starts_with(start));
+        self.collective.is_none() && !self.thread.gpu_runtime.as_deref().is_some_and(polls)
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        self.activity == Activity::Working && self.can_show_progress()
+    }
+
     pub fn native_via(&self) -> Option<Via> {
         Some(self.thread.wait.as_ref()?.on.as_ref()?.via)
     }

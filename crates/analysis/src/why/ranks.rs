@@ -164,7 +164,7 @@ fn no_rank_departs<'a>(graph: &mut Graph<'a>, ranks: &BTreeMap<u32, Rank>, waite
         // Ranks that nobody asked for may simply be busy.
         false => !graph.snapshot.failures.is_empty() && graph.nodes[waiters[0]].activity != Activity::Unwatched,
     };
-    let is_moving = graph.is_anything_moving();
+    let is_moving = graph.is_anything_busy();
     Finding {
         verdict: if is_moving {
             Verdict::Progressing

@@ -18,6 +18,7 @@ const FEW_WAKEUPS: u64 = 4;
 pub(super) struct Judge<'g, 'a> {
     graph: &'g Graph<'a>,
     is_anything_moving: bool,
+    is_anything_busy: bool,
     /// For each process: whether a thread of it works, and whether one can be given work from outside.
     is_busy: Vec<bool>,
     is_listening: Vec<bool>,
@@ -70,7 +71,8 @@ impl<'g, 'a> Judge<'g, 'a> {
         };
         Self {
             is_anything_moving: graph.is_anything_moving(),
-            is_busy: any(|node| node.activity == Activity::Working && node.collective.is_none()),
+            is_anything_busy: graph.is_anything_busy(),
+            is_busy: any(|node| node.is_busy()),
             is_listening: any(|node| node.is_listening()),
             lacks_ranks: !ranks::unread(graph).is_empty(),
             graph,
@@ -90,7 +92,7 @@ impl<'g, 'a> Judge<'g, 'a> {
     /// Ranks may rightly be in different calls while data moves, or while one that was not read is busy.
     fn disagreement(&self, id: Id) -> Verdict {
         let is_watched = self.graph.nodes[id].activity != Activity::Unwatched;
-        if is_watched && !self.is_anything_moving && !self.lacks_ranks { Verdict::Stuck } else { Verdict::Unknown }
+        if is_watched && !self.is_anything_busy && !self.lacks_ranks { Verdict::Stuck } else { Verdict::Unknown }
     }
 
     /// `demand` is the most urgent of the waits that end here, and `waiters` are those that wait for it directly.

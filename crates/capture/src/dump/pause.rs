@@ -118,7 +118,7 @@ impl Reader<'_> {
             let reading = match before {
                 // The earlier look could read values, and may have had more registers.
                 Some(before) if before.is_blocked && is_same_place(&before, &reading) => before,
-                Some(before) => Reading { schedule: before.schedule, ..reading },
+                Some(before) => Reading { schedule: before.schedule, time: before.time, ..reading },
                 None => reading,
             };
             earlier.insert(reading.tid, reading);

@@ -184,6 +184,13 @@ pub fn join(outcomes: &mut [Outcome], roots: &[u32]) {
             };
             for end in &wanted {
                 let mut found = holders.of(end);
+                // A program keeps both ends of a named pipe open so that anyone may come and go.
+                if end.link.starts_with('/')
+                    && end.direction != Direction::Neither
+                    && found.contains(&Holder::Process(process.pid))
+                {
+                    found.push(Holder::Outside);
+                }
                 if found.is_empty() && matches!(blocker.via, Via::PipeWrite | Via::SocketWrite) {
                     found = Holders::find(relatives(), [end].into_iter()).of(end);
                 }

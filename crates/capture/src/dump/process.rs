@@ -108,7 +108,8 @@ impl<'a> LiveProcess<'a> {
     }
 
     fn read_once(mut self, selection: &Selection) -> Result<Outcome, Error> {
-        let (mut process, readings) = self.look(selection, &[])?;
+        let (ids, readings) = self.read_threads(selection, &[])?;
+        let mut process = self.name(&ids, &readings);
         self.describe_waits(&mut process.threads, &readings, true);
         self.reader.python.iter_mut().for_each(|python| python.add_tasks(&self.reader.space, &mut process));
         super::gpu::add(self.reader.shared, &self.reader.space, &mut process);
@@ -186,15 +187,13 @@ impl<'a> LiveProcess<'a> {
         Ok((ids, readings))
     }
 
-    /// Reads the threads and names them.
-    pub fn look(&mut self, selection: &Selection, earlier: &[Reading]) -> Result<(Process, Vec<Reading>), Error> {
-        let (ids, readings) = self.read_threads(selection, earlier)?;
+    pub fn name(&mut self, ids: &Ids, readings: &[Reading]) -> Process {
         let mut process = Process { notices: self.reader.notices.clone(), ..self.facts.clone() };
         let environment = || rank::parse(self.live.dir.strings("environ").unwrap_or_default());
         let Reader { space, python, .. } = &mut self.reader;
-        describe(&mut process, space, &ids, &readings, python.as_ref(), &mut self.stacks, environment);
+        describe(&mut process, space, ids, readings, python.as_ref(), &mut self.stacks, environment);
         (self.facts.rank, self.facts.world_size) = (process.rank, process.world_size);
-        Ok((process, readings))
+        process
     }
 
     /// Returns whether the code changed.

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::hash::Hasher;
 use std::io;
+use std::time::Instant;
 
 use model::Memory;
 use rustc_hash::{FxHashMap, FxHasher};
@@ -80,7 +81,7 @@ impl Reader<'_> {
     pub fn asleep(&mut self, thread: &Dir) -> io::Result<Attempt> {
         let witness = Witness::call(thread)?;
         let stat = thread.stat()?;
-        let bare = Reading { schedule: witness.first, ..bare(thread.id, &stat) };
+        let bare = Reading { schedule: witness.first, time: Some(Instant::now()), ..bare(thread.id, &stat) };
         if stat.has_exited() {
             return Ok(Attempt::Read(bare.unread("the thread has exited")));
         } else if stat.is_kernel_worker() {

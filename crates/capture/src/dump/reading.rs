@@ -1,6 +1,7 @@
 //! One thread as it was read, before anything has a name.
 
 use std::cell::{Cell, RefCell};
+use std::time::Instant;
 
 use model::{Memory, MemoryCopy};
 use sys::proc::{Schedule, Syscall};
@@ -22,6 +23,8 @@ pub struct Reading {
     pub python: PythonStack,
     pub paused_us: u64,
     pub schedule: Schedule,
+    /// When the schedule was read.
+    pub time: Option<Instant>,
     /// In a watch, for each frame of the walk, a hash of its registers and its part of the stack.
     pub contents: Vec<u64>,
 }

@@ -95,7 +95,7 @@ impl Reader<'_> {
             }
             Attempt::Running(bare) => bare.schedule,
         };
-        pending.reading.schedule = now;
+        (pending.reading.schedule, pending.reading.time) = (now, Some(Instant::now()));
         if pending.event.is_none() && denial.is_none() {
             match OneShot::arm(pending.thread.id, arch::PERF_REGISTER_MASK) {
                 Ok(event) => (pending.event, pending.since) = (Some(event), (Instant::now(), now.cpu_ns)),

@@ -24,6 +24,7 @@ const SPIN_SAMPLING: Duration = Duration::from_millis(500);
 struct Track {
     motion: Motion,
     first: Schedule,
+    since: Option<Instant>,
     looks: u32,
     /// A hash of each frame and its variables in the first look, outermost first.
     frames: Vec<u64>,
@@ -45,8 +46,12 @@ impl LiveProcess<'_> {
         let (mut tracks, mut readings) = (FxHashMap::<u32, Track>::default(), Vec::new());
         let (mut watch, mut start) = (Watch::default(), None);
         let mut process = loop {
-            let mut process;
-            (process, readings) = self.look(&Selection::default(), &readings)?;
+            let ids;
+            // Every thread is watched at least from the end of the first reading to the start of the last.
+            let watched = start.map(|start: Instant| start.elapsed()).unwrap_or_default();
+            (ids, readings) = self.read_threads(&Selection::default(), &readings)?;
+            let start = *start.get_or_insert_with(Instant::now);
+            let mut process = self.name(&ids, &readings);
             self.check_unchanged()?;
             self.describe_waits(&mut process.threads, &readings, false);
             let known = tracks.len();
@@ -54,14 +59,14 @@ impl LiveProcess<'_> {
             watch.turnover |= watch.looks > 0 && (kept != known || kept != tracks.len());
             watch.looks += 1;
 
-            let elapsed = start.get_or_insert_with(Instant::now).elapsed();
-            watch.duration_ms = elapsed.as_millis() as u64;
-            if (elapsed >= duration && watch.looks >= FEWEST_LOOKS) || Instant::now() >= self.deadline {
+            watch.duration_ms = watched.as_millis() as u64;
+            if (watched >= duration && watch.looks >= FEWEST_LOOKS) || Instant::now() >= self.deadline {
                 break process;
             }
-            let interval = duration / INTERVALS;
-            let due = interval * (elapsed.as_nanos() / interval.as_nanos().max(1) + 1).min(INTERVALS.into()) as u32;
-            std::thread::sleep(due.saturating_sub(elapsed));
+            let (elapsed, interval) = (start.elapsed(), duration / INTERVALS);
+            let due =
+                interval * (elapsed.as_nanos() / interval.as_nanos().max(1) + 1).min((INTERVALS + 1).into()) as u32;
+            std::thread::sleep(due.min(duration).saturating_sub(elapsed));
         };
         watch.turnover |= children != tree::children(&self.reader.process);
 
@@ -154,6 +159,7 @@ impl Track {
         Self {
             motion: Motion { steady_frames: frames.len(), same_wait: true, spins: true, ..Motion::default() },
             first: reading.schedule,
+            since: reading.time,
             looks: 0,
             frames,
             asleep: None,
@@ -166,6 +172,7 @@ impl Track {
     fn add(&mut self, thread: Thread, reading: &Reading, frames: Option<Vec<u64>>, wait: u64) {
         let motion = &mut self.motion;
         self.looks += 1;
+        motion.span_ms = reading.time.zip(self.since).map_or(0, |(now, since)| (now - since).as_millis() as u64);
         motion.cpu_us = reading.schedule.cpu_ns.saturating_sub(self.first.cpu_ns) / 1000;
         motion.wakeups = reading.schedule.runs.saturating_sub(self.first.runs);
         motion.running_looks += u32::from(reading.state == 'R');

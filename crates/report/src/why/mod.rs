@@ -64,7 +64,10 @@ pub fn write(diagnosis: &Diagnosis, all: bool, out: &mut dyn Write) -> io::Resul
     let (threads, pauses) = (diagnosis.nodes.len(), dump::pauses(diagnosis.nodes.iter().map(|node| node.thread)));
     write!(out, "{FAINT}Read {}, {}; {pauses}.", count(processes.len(), "process"), count(threads, "thread"))?;
     let mut folded = diagnosis.nodes.iter().enumerate().filter(|(id, _)| !shown.contains(id));
-    let are_idle = folded.all(|(_, node)| matches!(node.activity, Activity::Still | Activity::Polling));
+    let are_idle = folded.all(|(_, node)| {
+        !node.activity.is_progress(node.process, node.thread)
+            && !matches!(node.activity, Activity::Spinning | Activity::Unwatched)
+    });
     if threads > shown.len() && !all {
         write!(
             out,
