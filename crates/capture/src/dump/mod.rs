@@ -180,7 +180,8 @@ impl Dumper {
     fn requests(&self, targets: &[Target], failures: &mut Vec<Failure>) -> Vec<Request> {
         let mut requests = Vec::<Request>::new();
         for Target { id, threads } in targets.iter().cloned() {
-            let pid = match Dir::of(id).and_then(|dir| dir.status()) {
+            let status = || Dir::of(id)?.status();
+            let pid = match status().or_else(|error| if process::comes_back(id) { status() } else { Err(error) }) {
                 Ok(status) => status.pid().unwrap_or(id),
                 Err(error) => {
                     failures.push(failure(id, &Error::opening(id, error)));

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use model::{Process, Thread};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -20,6 +20,7 @@ use crate::space::{AddressSpace, Live};
 
 /// How often a process that calls `exec` meanwhile is begun again.
 const MOST_RESTARTS: usize = 5;
+const EXEC_TIME: Duration = Duration::from_millis(1);
 const OUT_OF_TIME: &str = "time ran out before this thread was read";
 
 pub struct Outcome {
@@ -53,6 +54,14 @@ pub fn live_thread(process: &Dir) -> Result<(u32, Stat), Error> {
     process.numbers_in("task").unwrap_or_default().into_iter().find_map(live).ok_or(Error::Zombie(stat.parent))
 }
 
+/// When another thread than the leader calls `exec`, the process looks dead for a moment.
+pub fn comes_back(pid: u32) -> bool {
+    (0..MOST_RESTARTS).any(|_| {
+        std::thread::sleep(EXEC_TIME);
+        Dir::of(pid).is_ok_and(|dir| live_thread(&dir).is_ok_and(|(_, stat)| stat.layout != [0, 0]))
+    })
+}
+
 impl<'a> LiveProcess<'a> {
     pub fn read(shared: &'a Shared, pid: u32, selection: &Selection, deadline: Instant) -> Result<Outcome, Error> {
         for _ in 0..MOST_RESTARTS {
@@ -60,9 +69,11 @@ impl<'a> LiveProcess<'a> {
                 Some(duration) => process.watch(duration),
                 None => process.read_once(selection),
             };
-            match Self::open(shared, pid, deadline).and_then(read) {
-                Err(Error::Replaced) => std::thread::sleep(std::time::Duration::from_millis(2)),
-                outcome => return outcome,
+            let outcome = Self::open(shared, pid, deadline).and_then(read);
+            match outcome.as_ref().map_or_else(Some, |outcome| outcome.shortfall.as_ref()) {
+                Some(Error::Replaced) => std::thread::sleep(EXEC_TIME),
+                Some(Error::Missing | Error::Exited | Error::Zombie(_)) if comes_back(pid) => {}
+                _ => return outcome,
             }
         }
         Err(Error::Replaced)

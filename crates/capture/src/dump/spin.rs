@@ -34,6 +34,8 @@ pub fn is_spinning(space: &AddressSpace, samples: &[Reading]) -> bool {
     }
     // A loop that says it waits may count its tries.
     let is_idle = |values: &FxHashSet<u64>| values.len() == 1 || (spin > Spin::Plain && values.len() > FEW_VALUES);
+    // On a crowded machine, a thread that yields gives few samples.
+    let fewest_repeats = if spin == Spin::Yielding { FEW_VALUES } else { SAMPLES / 4 };
     let repeats = samples.len() - callers.len();
-    repeats >= SAMPLES / 4 && values.values().all(is_idle) && callers.values().all(|contents| contents.len() == 1)
+    repeats >= fewest_repeats && values.values().all(is_idle) && callers.values().all(|contents| contents.len() == 1)
 }

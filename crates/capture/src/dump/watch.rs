@@ -32,6 +32,8 @@ struct Track {
     asleep: Option<(u64, u64)>,
     last: (Thread, Reading),
     last_asleep: Option<(Thread, Reading)>,
+    /// Every reading, for as long as each has found it in a loop that may be a spin.
+    spin_samples: Vec<Reading>,
 }
 
 fn hash(value: impl Hash) -> u64 {
@@ -96,6 +98,7 @@ impl LiveProcess<'_> {
             let mut track = track.unwrap_or_else(|| Track::new(&thread, reading, frames.clone().unwrap_or_default()));
             track.add(thread, reading, frames, wait);
             track.motion.spins &= spin::loop_of(&self.reader.space, reading).is_some();
+            track.spin_samples.extend(track.motion.spins.then(|| reading.clone()));
             tracks.insert(reading.tid, track);
         }
         kept
@@ -124,7 +127,7 @@ impl LiveProcess<'_> {
     fn confirm_spins(&mut self, tracks: &mut [Track]) {
         let suspects = tracks.iter().filter(|track| track.motion.spins).take(MOST_SPINNERS);
         let mut samples: FxHashMap<_, _> =
-            suspects.map(|track| (track.last.1.tid, vec![track.last.1.clone()])).collect();
+            suspects.map(|track| (track.last.1.tid, track.spin_samples.clone())).collect();
         let deadline = Instant::now() + SPIN_SAMPLING;
         while Instant::now() < deadline {
             let wanted = samples.values().filter(|samples| samples.len() < spin::SAMPLES);
@@ -165,6 +168,7 @@ impl Track {
             asleep: None,
             last: (thread.clone(), reading.clone()),
             last_asleep: None,
+            spin_samples: Vec::new(),
         }
     }
 

@@ -39,7 +39,7 @@ impl Victim {
             assert!(dumper().wait().unwrap().success());
             started.elapsed()
         };
-        let span = time().min(time()).min(Duration::from_millis(40));
+        let span = time().min(time()).min(Duration::from_millis(20));
         for round in 0..times {
             let mut dumper = dumper();
             std::thread::sleep(span * round / times);

@@ -10,8 +10,10 @@ use crate::checked;
 
 /// The most that the kernel accepts; it then cuts the copy to fit the record's 16-bit length.
 const STACK_BYTES: u32 = 65528;
+/// The kernel's least. A thread that keeps yielding its processor takes long to use up more.
+const PERIOD_NS: u64 = 10_000;
 /// Without privilege, ticks that land in the kernel are dropped and the timer keeps firing: do not go much lower.
-const PERIOD_NS: u64 = 100_000;
+const UNPRIVILEGED_PERIOD_NS: u64 = 50_000;
 
 pub struct Sample {
     /// In the order of the mask's bits.
@@ -37,6 +39,7 @@ impl OneShot {
                 return Err(error);
             }
             attributes.set_exclude_kernel(1);
+            attributes.sample_period = UNPRIVILEGED_PERIOD_NS;
             open(&mut attributes, tid, None)
         })?;
         let ring = Ring::new(event, 1 << 16).map_err(|error| io::Error::new(ErrorKind::OutOfMemory, error))?;
