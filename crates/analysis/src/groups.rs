@@ -49,8 +49,15 @@ struct Signatures(FxHashMap<*const Frame, u64>);
 
 impl Signatures {
     fn of(&mut self, thread: &Thread) -> u64 {
-        let frames =
-            || thread.frames.iter().fold(0, |sum, frame| hash((sum, place(frame), frame.found_by, &frame.locals)));
+        let frames = || {
+            // How the interpreter made a call depends on how often it has made it.
+            let first_python = thread.frames.iter().position(Frame::is_python).unwrap_or(usize::MAX);
+            let matters = |&(index, frame): &(usize, &Frame)| {
+                index < first_python || !(frame.module.starts_with("python") || frame.module.starts_with("libpython"))
+            };
+            let frames = thread.frames.iter().enumerate().filter(matters);
+            frames.fold(0, |sum, (_, frame)| hash((sum, place(frame), frame.found_by, &frame.locals)))
+        };
         let wait = thread.wait.as_ref().map(|wait| (&wait.syscall, wait.on.as_ref().map(|on| on.via)));
         let gil = thread.python.as_ref().map(|python| python.gil);
         let gpu = thread.gpu_wait.as_ref().and_then(|wait| wait.steps.last()).map(|step| &step.oldest.name);

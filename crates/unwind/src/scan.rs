@@ -164,6 +164,8 @@ impl<'a> Search<'a> {
             }
             self.words_left -= 1;
             match self.candidate(unwinder, frame, step, registers, depth) {
+                // Any pointer to a function looks like the root of a coroutine.
+                Some((caller, ..)) if self.is_planted(unwinder, &caller) => {}
                 Some((caller, Evidence::For, _)) => return Some(caller),
                 Some((caller, _, Evidence::For)) => return first_open.or(Some(caller)),
                 Some((caller, ..)) => first_open = first_open.or(Some(caller)),
@@ -171,6 +173,10 @@ impl<'a> Search<'a> {
             }
         }
         first_open
+    }
+
+    fn is_planted(&self, unwinder: &mut Unwinder, caller: &Registers) -> bool {
+        caller.pc().is_some_and(|pc| matches!(*unwinder.step(self.code, pc, true), Step::Planted))
     }
 
     /// The caller if the return address is at `depth`, with the evidence of its call and of the callers above it.

@@ -131,7 +131,7 @@ fn an_unknown_register_is_not_zero() {
 #[test]
 fn a_scan_passes_over_the_return_address_of_another_call() {
     let mut text = calling_chain(4);
-    // The first function grows its frame at run time: sub rsp, rax. The second ends at once: ret.
+    // The first function grows its frame at run time: sub rsp, rax. The third ends at once: ret.
     text[..3].copy_from_slice(&[0x48, 0x29, 0xc4]);
     text[2 * FUNCTION_SIZE as usize] = 0xc3;
     let program = Program::new(text, &[None, Some(OUTERMOST.into()), Some(vec![]), Some(OUTERMOST.into())]);

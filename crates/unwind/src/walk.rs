@@ -156,11 +156,11 @@ impl Step {
             None if is_return_address && starts_function() && arch::callee_before(code, pc).is_none() => Self::Planted,
             None if arch::is_thread_exit(&bytes[..length]) => Self::Outermost,
             None if code.entry_point(address).is_some_and(|entry| address.wrapping_sub(entry) < ENTRY_STUB) => {
-                // Short as the stub is, another function may start inside that distance.
-                match code.function_start(address) {
-                    Some(start) if Some(start) != code.entry_point(address) => Self::Unknown(Stop::NoUnwindData),
-                    _ => Self::Outermost,
-                }
+                // Short as the stub is, another function may start inside that distance. The loader's stub has two names.
+                let entry = code.entry_point(address).unwrap_or(0);
+                let is_stub = code.function_start(address).is_none_or(|start| start == entry)
+                    || matches!(arch::path_between(code, entry, pc), arch::Path::Found(_));
+                if is_stub { Self::Outermost } else { Self::Unknown(Stop::NoUnwindData) }
             }
             None => Self::Unknown(Stop::NoUnwindData),
             Some(cfi) => match cfi.rule {

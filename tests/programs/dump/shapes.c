@@ -74,6 +74,13 @@ FRAME middle(void) {
 
 FRAME outer(void) { middle(); AFTER; }
 
+/* The loader runs this, and in a library it does so before the program's entry. */
+__attribute__((constructor)) static void early(void) {
+    kind = "";
+    if (getenv("SHAPES_EARLY")) outer();
+    AFTER;
+}
+
 static void *worker(void *unused) { outer(); return unused; }
 
 static void *replace_program(void *unused) {

@@ -88,13 +88,15 @@ impl LiveProcess<'_> {
     fn follow(&self, tracks: &mut FxHashMap<u32, Track>, process: &mut Process, readings: &[Reading]) -> usize {
         let holds_gil = |thread: &&Thread| thread.python.as_ref().is_some_and(|python| python.gil == Some(Gil::Holds));
         let gil_holder = process.threads.iter().find(holds_gil).map(|thread| thread.tid);
+        let interpreter = process.python.as_ref().map(|python| python.module.clone());
         let mut earlier = std::mem::take(tracks);
         let mut kept = 0;
         for (thread, reading) in process.threads.drain(..).zip(readings) {
             let wait = wait_hash(&thread, reading, gil_holder);
             let track = earlier.remove(&thread.tid).inspect(|_| kept += 1);
             let has_run = |track: &Track| !reading.is_blocked || track.last.1.schedule.runs != reading.schedule.runs;
-            let frames = track.as_ref().is_none_or(has_run).then(|| self.frame_hashes(&thread, reading));
+            let frames =
+                track.as_ref().is_none_or(has_run).then(|| self.frame_hashes(&thread, reading, interpreter.as_deref()));
             let mut track = track.unwrap_or_else(|| Track::new(&thread, reading, frames.clone().unwrap_or_default()));
             track.add(thread, reading, frames, wait);
             track.motion.spins &= spin::loop_of(&self.reader.space, reading).is_some();
@@ -104,8 +106,9 @@ impl LiveProcess<'_> {
         kept
     }
 
-    /// Outermost first. The interpreter's own variables change even while Python's stand still, so they are left out.
-    fn frame_hashes(&self, thread: &Thread, reading: &Reading) -> Vec<u64> {
+    /// Outermost first. Native variables change even while Python's stand still, and so do the interpreter's own
+    /// frames as it specialises a loop; those hash to zero.
+    fn frame_hashes(&self, thread: &Thread, reading: &Reading, interpreter: Option<&str>) -> Vec<u64> {
         let count = reading.python.frames().count();
         let variables = |(index, frame)| match &self.reader.python {
             Some(python) if index < COMPARED_FRAMES || count - index <= COMPARED_FRAMES => {
@@ -117,6 +120,7 @@ impl LiveProcess<'_> {
         let mut native = reading.contents.iter().copied().filter(|_| count == 0);
         let frame_hash = |frame: &model::Frame| match frame.is_python() {
             true => hash((&frame.function, frame.line, python.next())),
+            false if count > 0 && Some(&*frame.module) == interpreter => 0,
             false => hash((frame.offset, (!frame.inlined).then(|| native.next()))),
         };
         let mut hashes: Vec<_> = thread.frames.iter().map(frame_hash).collect();
@@ -185,7 +189,7 @@ impl Track {
             motion.steady_frames = motion.steady_frames.min(same);
         }
         if reading.is_blocked {
-            let stack = frames.map(hash);
+            let stack = frames.map(|frames| hash(frames.into_iter().filter(|&frame| frame != 0).collect::<Vec<_>>()));
             let (first_stack, first_wait) = *self.asleep.get_or_insert((stack.unwrap_or(0), wait));
             motion.changed |= stack.is_some_and(|stack| stack != first_stack);
             motion.same_wait &= wait == first_wait;

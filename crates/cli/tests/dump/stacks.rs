@@ -90,6 +90,18 @@ fn unusual_stacks_need_no_pause_and_no_privilege() {
 }
 
 #[test]
+fn a_librarys_constructor_is_rooted_in_the_loader() {
+    let scratch = Scratch::new();
+    let library = scratch.compile(SHAPES, "-shared -fPIC");
+    let target = shape(Command::new("true").env("LD_PRELOAD", library).env("SHAPES_EARLY", "1"), "plain");
+    let dump = dump(&target, &[]);
+    assert_whole(&threads(&dump)[0], &["leaf", "outer", "early"], "constructor");
+    assert!(
+        threads(&dump)[0]["frames"].as_array().unwrap().last().unwrap()["module"].as_str().unwrap().starts_with("ld-")
+    );
+}
+
+#[test]
 fn each_frame_says_how_it_was_found() {
     let scratch = Scratch::new();
     let found_by = |flags: &str, kind: &str| {
