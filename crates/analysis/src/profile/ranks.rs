@@ -203,7 +203,12 @@ fn losses(tree: &CallTree, shares: &[Share], rank: u32, others: usize) -> Vec<Lo
     while let Some(node) = pending.pop() {
         let large: Vec<u32> = tree.children(node).filter(|&child| extra(child) > least).collect();
         // Going further in is worth it only while the frames there explain most of this one's extra.
-        match large.iter().map(|&child| extra(child)).sum::<f64>() >= 0.7 * extra(node) && !large.is_empty() {
+        let explains = large.iter().map(|&child| extra(child)).sum::<f64>() >= 0.7 * extra(node) && !large.is_empty();
+        // Several are separate causes only if they are the program's own calls, not parts of one line of Python.
+        let is = |kind, label: u32| tree.label(label).kind == Some(kind);
+        let own =
+            if tree.labels_outwards(node).any(|label| is(Kind::Python, label)) { Kind::Python } else { Kind::Native };
+        match explains && (large.len() == 1 || large.iter().all(|&child| is(own, tree.nodes[child as usize].label))) {
             false if node != 0 => found.push(all[node as usize].clone()),
             _ => pending.extend(large),
         }
@@ -240,6 +245,15 @@ mod tests {
         let slow = ("t;step;load;decode 580\nt;step;train 400\nt;step;all_reduce;[waiting: futex] 20", 10);
         assert_eq!(verdict(&[HEALTHY, slow, HEALTHY]), Some((1, vec!["decode".into()])));
         assert_eq!(verdict(&[HEALTHY, slow]), Some((1, vec!["decode".into()])));
+    }
+
+    #[test]
+    fn one_line_of_python_is_one_loss_and_two_calls_are_two() {
+        let healthy = ("t;step (a.py:1);train 500\nt;step (a.py:1);all_reduce 500", 10);
+        let line = "t;step (a.py:1);train 500\nt;step (a.py:1);f (a.py:2);sum 250\nt;step (a.py:1);f (a.py:2);mul 250";
+        assert_eq!(verdict(&[healthy, healthy, (line, 10)]), Some((2, vec!["f (a.py:2)".into()])));
+        let calls = "t;step (a.py:1);train 500\nt;step (a.py:1);f (a.py:2) 300\nt;step (a.py:1);g (a.py:3) 200";
+        assert_eq!(verdict(&[healthy, healthy, (calls, 10)]).unwrap().1, ["f (a.py:2)", "g (a.py:3)"]);
     }
 
     #[test]

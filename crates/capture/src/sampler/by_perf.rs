@@ -195,8 +195,11 @@ impl ByPerf {
             seen.queued = std::mem::take(&mut thread.ledger.queued);
             // Each processor's timer may be up to a period from its next sample.
             let missed = thread.ledger.unpaid().saturating_sub(thread.perf_events.len() as u64);
-            if missed > 0 && !self.sees_kernel() {
-                thread.ledger.pay(missed);
+            thread.ledger.pay(missed);
+            if self.sees_kernel() {
+                // A timer that comes late, as when a hypervisor has held the processor, fires only once.
+                seen.weight += if self.has_lost_records { 0 } else { missed };
+            } else if missed > 0 {
                 watched.events.push(Event { time_ns, pid, tid, change: Change::Unseen(missed, IN_THE_KERNEL) });
             }
         }

@@ -45,6 +45,7 @@ use crate::space::{AddressSpace, Modules};
 
 /// Well within the two seconds that a crash may lose.
 const FLUSH_US: u64 = 750_000;
+const LONGEST_SILENCE: Duration = Duration::from_secs(5);
 /// How long one step goes on with samples that have piled up.
 const LONGEST_BACKLOG: Duration = Duration::from_millis(100);
 
@@ -117,6 +118,8 @@ pub struct Sampler<W> {
     pythons: Sender<(u32, u64)>,
     flush_every_us: u64,
     flushed_us: u64,
+    deadline_ns: u64,
+    last_heard: Instant,
     _vdso: Option<AddressSpace>,
 }
 
@@ -168,7 +171,18 @@ impl<W: Write> Sampler<W> {
         let collector =
             Collector { watched, source, deadline_ns, shared: shared.clone(), batches: sender, pythons: receiver };
         let collector = Some(collector);
-        Ok(Self { recorder, collector, shared, batches, pythons, flush_every_us: FLUSH_US, flushed_us: 0, _vdso: vdso })
+        Ok(Self {
+            recorder,
+            collector,
+            shared,
+            batches,
+            pythons,
+            flush_every_us: FLUSH_US,
+            flushed_us: 0,
+            deadline_ns,
+            last_heard: Instant::now(),
+            _vdso: vdso,
+        })
     }
 
     pub fn flush_every(&mut self, interval: Duration) {
@@ -187,13 +201,22 @@ impl<W: Write> Sampler<W> {
         let start = Instant::now();
         loop {
             match self.batches.recv_timeout(patience.saturating_sub(start.elapsed())) {
-                Ok(batch) => self.record(batch)?,
-                Err(error) => return Ok(error == RecvTimeoutError::Timeout),
+                Ok(batch) => {
+                    self.record(batch)?;
+                    self.last_heard = Instant::now();
+                }
+                Err(error) => return Ok(error == RecvTimeoutError::Timeout && !self.is_collector_stuck()),
             }
             if start.elapsed() > patience + LONGEST_BACKLOG {
                 return Ok(true);
             }
         }
+    }
+
+    /// Reading the memory of a process that is stuck in the kernel can block for as long as it does.
+    fn is_collector_stuck(&self) -> bool {
+        let is_due = self.shared.stop.load(Ordering::Relaxed) || now() > self.deadline_ns;
+        is_due && self.last_heard.elapsed() > LONGEST_SILENCE
     }
 
     fn record(&mut self, batch: Batch) -> Result<(), Error> {
@@ -224,7 +247,11 @@ impl<W> Drop for Sampler<W> {
     fn drop(&mut self) {
         self.shared.stop.store(true, Ordering::Relaxed);
         self.collector = None;
-        self.batches.iter().for_each(drop);
+        while self
+            .batches
+            .recv_timeout(LONGEST_SILENCE.saturating_sub(self.last_heard.elapsed()).max(LONGEST_BACKLOG))
+            .is_ok()
+        {}
     }
 }
 

@@ -138,6 +138,8 @@ impl Format {
                 let change = if misc & MISC_FIRST == 0 { Change::Renamed } else { Change::Executed };
                 (fields.u32()?, fields.u32()?, change(Name::from(String::from_utf8_lossy(fields.text()))))
             }
+            // perf makes these up for the threads that were there before it.
+            kind::FORK if misc & MISC_FIRST != 0 => return None,
             kind::FORK | kind::EXIT => {
                 let [pid, parent_pid, tid, parent_tid] = [fields.u32()?, fields.u32()?, fields.u32()?, fields.u32()?];
                 let started = Change::Started { pid: parent_pid, tid: parent_tid };

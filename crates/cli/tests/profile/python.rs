@@ -75,3 +75,22 @@ fn a_training_loop_s_phases_match_its_own_timers() {
         assert!((share - percent.trim_end_matches('%').parse::<f64>().unwrap()).abs() < 3.0, "{phase}: {share}");
     }
 }
+
+#[cfg(feature = "torch-tests")]
+#[test]
+fn the_straggler_of_a_real_data_parallel_job_is_named_from_each_rank_s_file() {
+    let scratch = Scratch::new();
+    let mut ranks = ["0", "1", "2"].map(|rank| {
+        let mut python = Command::new(tool("torch/bin/python"));
+        python.arg(repository("tests/programs/profile/ddp_straggler.py")).arg(scratch.path("store"));
+        Target::spawn(python.env("RANK", rank).env("GLOO_SOCKET_IFNAME", "lo"))
+    });
+    ranks.iter_mut().for_each(|rank| _ = rank.line());
+    let pids = ranks.each_ref().map(Target::pid).join(" ");
+    scratch.shell(&format!(
+        "for pid in {pids}; do '{BINARY}' record --mode wall --duration 4 -o {{rank}}.data -p $pid & done; wait"
+    ));
+    let text = scratch.shell(&format!("'{BINARY}' report 0.data 1.data 2.data"));
+    assert!(text.contains("Straggler: rank 2 "), "{text}");
+    assert!(text.lines().any(|line| line.contains("It loses") && line.contains("decode (")), "{text}");
+}

@@ -57,18 +57,24 @@ fn queued_work_is_not_blamed_on_the_loop_whose_name_its_threads_inherited() {
         "clang -O2 -fno-omit-frame-pointer -pthread -I{folder}/include \"$REPO/tests/workloads/dispatch_queues.c\" \
          -L{folder}/lib -Wl,-rpath,{folder}/lib -ldispatch -o queues"
     ));
-    let check = |options: &str| {
-        succeed(&mut record(&scratch, stallscope(&[]), options));
+    let check = |mut recorder: Command| {
+        succeed(&mut recorder);
         let profile = Folded::of(&scratch.path("out.data"));
         let under_workers = ["_dispatch_worker_thread", "_dispatch_worker_thread", "queued_work"];
-        assert!(profile.share(&["queued_work"], &under_workers) >= 99.0, "{options}: {profile}");
+        assert!(profile.share(&["queued_work"], &under_workers) >= 99.0, "{recorder:?}: {profile}");
         let in_loops = |frame| profile.count(&["loop-0", frame]) + profile.count(&["loop-1", frame]);
         assert_eq!((in_loops("queued_work"), in_loops("parse_request")), (0, profile.count(&["parse_request"])));
     };
-    check("--rate 499 -- ./queues 1");
+    check(record(&scratch, stallscope(&[]), "--rate 499 -- ./queues 1"));
     let running = Target::ready(Command::new(scratch.path("queues")).arg("600"));
     wait_until("the workers have started", || running.states().len() > 4);
-    check(&format!("--rate 499 --duration 1 -p {}", running.pid()));
+    check(record(&scratch, stallscope(&[]), &format!("--rate 499 --duration 1 -p {}", running.pid())));
+    if !lacks_program("perf") {
+        let mut perf = Command::new("perf");
+        perf.args("record -q -N -e cpu-clock -F 499 --call-graph dwarf -o out.data -p".split(' '));
+        perf.args([&running.pid(), "--", "sleep", "1"]).current_dir(scratch.path(""));
+        check(perf);
+    }
 }
 
 #[test]

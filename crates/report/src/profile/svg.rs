@@ -13,7 +13,7 @@ const MARGIN: f64 = 10.0;
 const HEADER: u32 = 56;
 const ROW: u32 = 17;
 const LETTER: f64 = 6.7;
-const NARROWEST: f64 = 0.3;
+const NARROWEST: f64 = 1.0;
 
 pub fn write(out: &mut dyn Write, profile: &Profile, tree: &CallTree) -> io::Result<()> {
     let inner = WIDTH - 2.0 * MARGIN;

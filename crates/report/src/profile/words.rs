@@ -21,7 +21,10 @@ pub fn title(profile: &Profile) -> String {
     const LONGEST: usize = 80;
     let mut subject = profile.measure.subject.chars();
     let subject: String = subject.next().into_iter().flat_map(char::to_uppercase).chain(subject).collect();
-    let Some(first) = profile.processes.iter().find(|process| !process.name.is_empty()) else { return subject };
+    let earliest =
+        || Some(profile.process_of(profile.timeline().samples().iter().min_by_key(|sample| sample.time_us)?.thread));
+    let first = profile.processes.iter().find(|process| !process.command.is_empty()).or_else(earliest);
+    let Some(first) = first.filter(|process| !process.name.is_empty()) else { return subject };
     let program = first.command.first().map_or(&*first.name, |title| without_folders(title));
     let command = first.command.iter().skip(1).fold(program.to_owned(), |line, word| line + " " + word);
     format!("{subject} of {}", shortened(&command, LONGEST))
