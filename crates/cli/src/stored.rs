@@ -19,7 +19,7 @@ pub fn open(paths: &[PathBuf], cores: &CoreReader) -> anyhow::Result<Vec<Snapsho
     let (mut parts, mut errors, mut reader) = (Vec::new(), Vec::new(), Reader::default());
     for path in paths.iter().map(|path| files_in(path)).collect::<anyhow::Result<Vec<_>>>()?.concat() {
         match open_one(&path, &mut reader, cores) {
-            Ok(snapshot) => parts.push(snapshot),
+            Ok(snapshots) => parts.extend(snapshots),
             Err(error) => errors.push((path, error)),
         }
     }
@@ -50,7 +50,7 @@ fn files_in(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-fn open_one(path: &Path, reader: &mut Reader, cores: &CoreReader) -> anyhow::Result<Snapshot> {
+fn open_one(path: &Path, reader: &mut Reader, cores: &CoreReader) -> anyhow::Result<Vec<Snapshot>> {
     let mut input = BufReader::with_capacity(1 << 16, File::open(path)?);
     let start = input.fill_buf()?;
     if let Some((_, program)) = PACKED.iter().find(|(magic, _)| start.starts_with(magic)) {
@@ -58,8 +58,15 @@ fn open_one(path: &Path, reader: &mut Reader, cores: &CoreReader) -> anyhow::Res
     }
     match start {
         [] => bail!("it is empty"),
-        [0x7f, b'E', b'L', b'F', ..] => Ok(cores.read(path)?),
-        _ if start.starts_with(&snapshot_file::MAGIC) => Ok(reader.read(input)?),
+        [0x7f, b'E', b'L', b'F', ..] => Ok(vec![cores.read(path)?]),
+        _ if start.starts_with(&snapshot_file::MAGIC) => {
+            // Snapshots may be joined with `cat`.
+            let mut snapshots = Vec::new();
+            while !input.fill_buf()?.is_empty() {
+                snapshots.push(reader.read(&mut input)?);
+            }
+            Ok(snapshots)
+        }
         _ => bail!("it is neither a core file nor a snapshot; write one with `--save FILE`"),
     }
 }
@@ -79,8 +86,9 @@ pub fn save(path: &Path, snapshot: &Snapshot) -> anyhow::Result<()> {
 }
 
 fn write(path: &Path, snapshot: &Snapshot) -> io::Result<()> {
-    // A pipe or a device must be written to, not replaced.
-    if path.metadata().is_ok_and(|found| !found.is_file()) {
+    // A pipe, a device or a link such as /dev/stdout must be written to, not replaced.
+    let is_systems_link = path.is_symlink() && (path.starts_with("/dev") || path.starts_with("/proc"));
+    if is_systems_link || path.metadata().is_ok_and(|found| !found.is_file()) {
         return snapshot_file::write(snapshot, File::options().write(true).open(path)?);
     }
     let mut file = scratch_beside(path)?;

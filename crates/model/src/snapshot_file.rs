@@ -22,6 +22,8 @@ const LONGEST_HEADER: u64 = 4096;
 const LONGEST_LINE: u64 = 32 << 20;
 const LARGEST: u64 = 1 << 30;
 const MOST_RECORDS: usize = 2_000_000;
+/// Over all threads and tasks. A short file can name a long stack many times.
+const MOST_FRAMES: usize = 50_000_000;
 
 /// The most bytes of stacks' text that a reader keeps to recognise them by.
 const MOST_REMEMBERED: usize = 64 << 20;
@@ -129,7 +131,7 @@ impl Reader {
             _ => check_header(&line)?,
         }
 
-        let (mut snapshot, mut stacks) = (Snapshot::default(), Vec::new());
+        let (mut snapshot, mut stacks, mut frames) = (Snapshot::default(), Vec::new(), 0);
         for number in 2..MOST_RECORDS {
             match next(&mut line, LONGEST_LINE) {
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof => return whole_part(snapshot),
@@ -140,19 +142,25 @@ impl Reader {
                 Ok(_) => {}
             }
             let added = self.add(&line, &mut snapshot, &mut stacks);
-            added.map_err(|problem| Error::Corrupt(format!("line {number}: {problem}")))?;
+            frames += added.map_err(|problem| Error::Corrupt(format!("line {number}: {problem}")))?;
+            if frames > MOST_FRAMES {
+                return Err(Error::TooLarge("over 50 million frames"));
+            }
         }
         Err(Error::TooLarge("over 2 million lines"))
     }
 
-    fn add(&mut self, line: &[u8], snapshot: &mut Snapshot, stacks: &mut Vec<Stack>) -> Result<(), String> {
+    /// Returns how many frames the line's thread or task has.
+    fn add(&mut self, line: &[u8], snapshot: &mut Snapshot, stacks: &mut Vec<Stack>) -> Result<usize, String> {
         if line.starts_with(b"{\"stack\"")
             && let Some(known) = self.stacks.get(line)
         {
             stacks.push(known.clone());
-            return Ok(());
+            return Ok(0);
         }
-        let stack = |index: usize| stacks.get(index).map(Arc::clone).ok_or("no such stack");
+        let mut depth = 0;
+        let mut stack =
+            |index: usize| stacks.get(index).map(Arc::clone).inspect(|it| depth = it.len()).ok_or("no such stack");
         let process = snapshot.processes.last_mut().ok_or("no process before it");
         match serde_json::from_slice(line).map_err(|error| format!("bad JSON in column {}", error.column()))? {
             Record::Failure(failure) => snapshot.failures.push(failure),
@@ -170,7 +178,7 @@ impl Reader {
                 stacks.push(frames);
             }
         }
-        Ok(())
+        Ok(depth)
     }
 }
 

@@ -104,6 +104,7 @@ impl Arguments {
             None => self.to_host(hosts[index], &request),
         };
 
+        sys::host::raise_file_limit();
         let mut reader = Reader::default();
         let mut answers: Vec<_> = hosts.iter().map(|_| Err(String::new())).collect();
         fanout::each(hosts.len(), self.fanout.into(), deadline, command, |index, answer| {
@@ -116,7 +117,9 @@ impl Arguments {
         let Some(template) = &self.via else {
             let mut ssh = Command::new("ssh");
             // A prompt for a password would hold the host until the deadline, and a terminal would garble the reply.
-            ssh.args(["-T", "-o", "BatchMode=yes", "--", host.name()]);
+            ssh.args(["-T", "-o", "BatchMode=yes"]);
+            // A host that is down gives up its place to the next.
+            ssh.args(["-o", &format!("ConnectTimeout={}", (request.deadline_ms / 2000).max(1)), "--", host.name()]);
             ssh.arg(shlex::try_join(self.remote_words(request).iter().map(String::as_str)).unwrap_or_default());
             return ssh;
         };

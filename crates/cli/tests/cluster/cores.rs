@@ -1,7 +1,6 @@
 //! Core files from gcore and from the kernel, against the live process.
 
 use proptest::prelude::*;
-use proptest::test_runner::{RngSeed, TestRunner};
 
 use crate::*;
 
@@ -112,7 +111,6 @@ fn a_cut_core_is_an_error_or_a_marked_part() {
     assert!(ending(1, &mut stallscope(&["dump", BINARY])).1.contains("not a core file"));
 }
 
-/// `PROPTEST_CASES` and `PROPTEST_RNG_SEED` turn this into a long run.
 #[test]
 fn no_damage_to_a_core_makes_the_reader_panic_or_hang() {
     use std::os::unix::fs::FileExt;
@@ -124,14 +122,10 @@ fn no_damage_to_a_core_makes_the_reader_panic_or_hang() {
     let used: Vec<usize> = (0..whole.len() - 8).step_by(8).filter(|&at| whole[at..at + 8] != [0; 8]).collect();
     let word_at = |at: usize| u64::from_le_bytes(whole[at..at + 8].try_into().unwrap());
 
-    let mut config = ProptestConfig { failure_persistence: None, max_shrink_iters: 0, ..Default::default() };
-    if std::env::var_os("PROPTEST_CASES").is_none() {
-        (config.cases, config.rng_seed) = (40, RngSeed::Fixed(1));
-    }
     // A few words among the headers and notes, or many in the memory; each becomes an extreme or another's value.
     let edit = |among: usize| (0..among, 0..used.len(), 0..6usize);
     let edits = prop_oneof![prop::collection::vec(edit(900), 1..6), prop::collection::vec(edit(used.len()), 100..4000)];
-    let outcome = TestRunner::new(config).run(&edits, |edits| {
+    fuzz(30, edits, |edits| {
         for &(place, other, kind) in &edits {
             let (own, other) = (word_at(used[place]), word_at(used[other]));
             let value = [0, u64::MAX, own ^ 1 << (other % 64), own.wrapping_add(8), other, other][kind];
@@ -147,9 +141,4 @@ fn no_damage_to_a_core_makes_the_reader_panic_or_hang() {
             .for_each(|&(place, ..)| file.write_all_at(&whole[used[place]..][..8], used[place] as u64).unwrap());
         Ok(())
     });
-    if let Err(proptest::test_runner::TestError::Fail(reason, _) | proptest::test_runner::TestError::Abort(reason)) =
-        outcome
-    {
-        panic!("{reason}");
-    }
 }

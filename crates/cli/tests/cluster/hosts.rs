@@ -116,9 +116,9 @@ fn the_guilty_rank_is_named_under_slurm() {
     assert!(ending(1, &mut cluster.why(&["--slurm-job", &queued])).1.contains("is pending"));
     assert!(ending(1, &mut cluster.why(&["--slurm-job", "999"])).1.contains("does not know job 999"));
 
-    cluster.cut_off(3);
+    cluster.cut_off(2);
     let (shown, _) = ending(3, &mut cluster.why(&["--slurm-job", &job, "--timeout", "15"]));
-    assert!(shown.contains("node3") && shown.contains("load_shard"), "{shown}");
+    assert!(shown.starts_with("STUCK: 2 of 3 ranks wait for rank 1") && shown.contains("Not read: node2"), "{shown}");
 }
 
 #[cfg(feature = "torch-tests")]

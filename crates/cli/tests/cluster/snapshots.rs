@@ -3,6 +3,8 @@
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 
+use proptest::prelude::*;
+
 use crate::*;
 
 fn save(scratch: &Scratch, name: &str, target: &Target) -> String {
@@ -60,6 +62,8 @@ fn files_merge_into_one_job_and_a_bad_one_spoils_nothing() {
     let merged = json(&mut stallscope(&["dump", "--json", &files[0], &files[1], &files[0]]));
     assert_eq!(each(&merged["processes"], "rank"), json!([0, 1]));
     assert_eq!(json(&mut stallscope(&["dump", "--json", text(&scratch.path(""))])), merged);
+    scratch.shell("cat a b > both");
+    assert_eq!(json(&mut stallscope(&["dump", "--json", text(&scratch.path("both"))])), merged);
 
     scratch.shell(
         r#"head -c 60 a > cut; : > empty; echo hello > notes
@@ -100,4 +104,70 @@ fn two_snapshots_show_what_moved() {
 fn the_sample_of_each_version_opens() {
     let verdict = json(&mut stallscope(&["why", "--json", text(&repository("tests/samples/snapshot-v1.snap"))]));
     assert_eq!(json!([verdict["verdict"], verdict["culprits"][0]["rank"]]), json!(["stuck", 2]));
+}
+
+/// Every number, string, list and field of a line of JSON.
+fn pointers(value: &Value, here: String, found: &mut Vec<String>) {
+    match value {
+        Value::Array(items) => {
+            items.iter().enumerate().for_each(|(at, it)| pointers(it, format!("{here}/{at}"), found))
+        }
+        Value::Object(fields) => fields.iter().for_each(|(name, it)| pointers(it, format!("{here}/{name}"), found)),
+        _ => {}
+    }
+    found.push(here);
+}
+
+/// A file can be well formed and still tell of a job that cannot be: loops of parents, twin threads, huge counts.
+#[test]
+fn no_job_in_a_snapshot_makes_the_analysis_panic_or_hang() {
+    let file = std::fs::read(repository("tests/samples/snapshot-v1.snap")).unwrap();
+    let sample = model::snapshot_file::Reader::default().read(&file[..]).unwrap();
+    let mut bare = sample.clone();
+    bare.processes.iter_mut().flat_map(|process| &mut process.threads).for_each(|thread| thread.frames = [].into());
+    let whole = serde_json::to_value(&bare).unwrap();
+    let mut places = Vec::new();
+    pointers(&whole, String::new(), &mut places);
+    let field = |place: &str| place.rsplit('/').next().unwrap().to_owned();
+
+    let edits = prop::collection::vec((0..places.len(), any::<prop::sample::Index>(), 0..9usize), 1..40);
+    fuzz(60, edits, |edits| {
+        let mut job = whole.clone();
+        for (place, other, kind) in edits {
+            let (place, own) = (&places[place], whole.pointer(&places[place]).unwrap());
+            let is_id = |place: &str| ["pid", "tid", "parent", "thread", "process"].contains(&&*field(place));
+            let alike: Vec<_> =
+                places.iter().filter(|it| field(it) == field(place) || is_id(it) && is_id(place)).collect();
+            let largest = if field(place).ends_with("s") && !field(place).ends_with("looks") {
+                u64::MAX
+            } else {
+                u32::MAX.into()
+            };
+            let value = match (kind, own) {
+                (0, Value::Number(_)) => json!(0),
+                (1 | 2, Value::Number(_)) => json!(largest),
+                (0, Value::Array(_)) => json!([]),
+                (1, Value::Array(items)) => json!([&items[..], &items[..]].concat()),
+                _ => whole.pointer(other.get(&alike)).unwrap().clone(),
+            };
+            job.pointer_mut(place).into_iter().for_each(|slot| *slot = value.clone());
+        }
+        let Ok(mut job) = serde_json::from_value::<model::Snapshot>(job) else { return Ok(()) };
+        for (process, original) in job.processes.iter_mut().zip(&sample.processes) {
+            process
+                .threads
+                .iter_mut()
+                .zip(&original.threads)
+                .for_each(|(it, original)| it.frames = original.frames.clone());
+        }
+        let job = analysis::merge::merge(vec![job]).job;
+        if !job.processes.is_empty() {
+            let diagnosis = analysis::why::diagnose(&job);
+            report::why::write(&diagnosis, true, &mut std::io::sink()).unwrap();
+            serde_json::to_string(&report::why::Document::new(&diagnosis)).unwrap();
+            let movement = analysis::movement::between(&sample.processes, &job.processes);
+            report::movement::write(&movement, true, &mut std::io::sink()).unwrap();
+        }
+        Ok(())
+    });
 }
