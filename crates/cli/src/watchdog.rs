@@ -1,5 +1,6 @@
 //! `run --watchdog`: stays beside the job, and keeps the evidence when it stalls.
 
+use std::collections::HashSet;
 use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 use analysis::why::{Activity, Diagnosis, Verdict, diagnose};
 use anyhow::Context;
 use capture::dump::{Dumper, Options, Pause, Target};
+use model::Snapshot;
 use report::terminal;
 use sys::signals;
 
@@ -73,6 +75,7 @@ impl Watchdog {
         let (mut since, mut stalls, mut unread) = (Instant::now(), 0, 0);
         // Who was held up in the stall that was last told, while it lasts.
         let mut told: Option<Vec<u32>> = None;
+        let mut previous = Snapshot::default();
         loop {
             let snapshot = dumper.dump(&[Target::process(pid)]);
             if snapshot.processes.is_empty() {
@@ -87,7 +90,7 @@ impl Watchdog {
             }
             let diagnosis = diagnose(&snapshot);
             let held = held_up(&diagnosis);
-            if !is_stalled(&diagnosis) {
+            if !is_stalled(&diagnosis) || moved_unseen(&previous, &diagnosis) {
                 (since, told) = (Instant::now(), None);
             } else if told.as_ref().is_some_and(|told| held.iter().all(|tid| told.contains(tid))) {
                 since = Instant::now();
@@ -96,6 +99,7 @@ impl Watchdog {
                 self.report(&diagnosis, &self.file(pid, stalls), since.elapsed());
                 told.get_or_insert_default().extend(held);
             }
+            previous = snapshot;
         }
     }
 
@@ -137,6 +141,18 @@ fn is_stalled(diagnosis: &Diagnosis) -> bool {
         Verdict::Progressing => false,
         Verdict::Idle | Verdict::Unknown => !has_turnover && !diagnosis.nodes.iter().any(moves),
     }
+}
+
+/// Whether a thread got on in the moment between two watches. One that a timer woke in the same place did not.
+fn moved_unseen(previous: &Snapshot, diagnosis: &Diagnosis) -> bool {
+    let movement = analysis::movement::between(&previous.processes, &diagnosis.snapshot.processes);
+    let [moved, ran] =
+        [&movement.moved, &movement.ran].map(|list| list.iter().map(|it| it.tid).collect::<HashSet<_>>());
+    let mut still = diagnosis.nodes.iter().filter(|node| node.activity == Activity::Still).map(|node| node.thread);
+    still.any(|thread| {
+        let is_timed = thread.wait.as_ref().is_some_and(|wait| wait.timeout_ms.is_some());
+        moved.contains(&thread.tid) || (ran.contains(&thread.tid) && !is_timed)
+    })
 }
 
 fn held_up(diagnosis: &Diagnosis) -> Vec<u32> {

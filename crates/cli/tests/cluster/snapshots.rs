@@ -148,7 +148,7 @@ fn no_job_in_a_snapshot_makes_the_analysis_panic_or_hang() {
                 (1 | 2, Value::Number(_)) => json!(largest),
                 (0, Value::Array(_)) => json!([]),
                 (1, Value::Array(items)) => json!([&items[..], &items[..]].concat()),
-                _ => whole.pointer(other.get(&alike)).unwrap().clone(),
+                _ => whole.pointer(alike[other.index(alike.len())]).unwrap().clone(),
             };
             job.pointer_mut(place).into_iter().for_each(|slot| *slot = value.clone());
         }
