@@ -69,12 +69,6 @@ impl Slice {
     }
 }
 
-impl From<Vec<u8>> for Slice {
-    fn from(bytes: Vec<u8>) -> Self {
-        Self { range: 0..bytes.len(), file: Arc::new(bytes) }
-    }
-}
-
 pub struct Elf {
     file: Bytes,
     pub entry: u64,
@@ -210,9 +204,10 @@ fn unpack(packed: &[u8], size: u64, method: fn(&[u8], &mut [u8]) -> Option<()>) 
     if size > LARGEST_SECTION.min(packed.len() as u64 * BEST_COMPRESSION) {
         return None;
     }
-    let mut unpacked = vec![0; size as usize];
+    // Faulting the pages in one at a time costs more than asking for all.
+    let mut unpacked = memmap2::MmapOptions::new().len(size as usize).populate().map_anon().ok()?;
     method(packed, &mut unpacked)?;
-    Some(unpacked.into())
+    Some(Slice { range: 0..unpacked.len(), file: Arc::new(unpacked) })
 }
 
 fn inflate(packed: &[u8], unpacked: &mut [u8]) -> Option<()> {

@@ -21,6 +21,8 @@ use crate::space::{AddressSpace, Live};
 /// How often a process that calls `exec` meanwhile is begun again.
 const MOST_RESTARTS: usize = 5;
 const EXEC_TIME: Duration = Duration::from_millis(1);
+/// Reading this many takes long enough to be worth overlapping with other work.
+const MANY_THREADS: usize = 64;
 const OUT_OF_TIME: &str = "time ran out before this thread was read";
 
 pub struct Outcome {
@@ -237,7 +239,12 @@ impl<'a> LiveProcess<'a> {
             };
             match attempt {
                 Ok(Attempt::Read(reading) | Attempt::Running(reading)) if !selection.includes(tid, reading.state) => {}
-                Ok(Attempt::Read(reading)) => readings.push(reading),
+                Ok(Attempt::Read(reading)) => {
+                    if readings.is_empty() && earlier.is_empty() && tids.len() >= MANY_THREADS {
+                        self.reader.space.prepare_names(&reading.walk.frames);
+                    }
+                    readings.push(reading);
+                }
                 Ok(Attempt::Running(reading)) => {
                     perf.get_or_insert_with(|| std::thread::Builder::new().spawn(sys::perf::hold_ready).ok());
                     running.push(reading);

@@ -227,6 +227,18 @@ impl AddressSpace {
         frames.push(frame);
     }
 
+    /// Begins to read these frames' debug data on another processor, if there is one.
+    pub fn prepare_names(&self, frames: &[RawFrame]) {
+        let place = |raw: &RawFrame| {
+            self.module_at(raw.address()).map(|at| (at.module.clone(), raw.address().wrapping_sub(at.bias)))
+        };
+        let places: Vec<_> = frames.iter().filter_map(place).collect();
+        if std::thread::available_parallelism().is_ok_and(|processors| processors.get() > 1) {
+            let name = move || places.into_iter().for_each(|(module, address)| drop(module.frames_at(address)));
+            let _ = std::thread::Builder::new().spawn(name);
+        }
+    }
+
     fn generated_at(&self, address: u64) -> Option<&Symbol> {
         let read = || self.origin.perf_map().map(|file| PerfMap::parse((*file).as_ref())).unwrap_or_default().into();
         self.is_code(address).then(|| self.perf_map.get_or_init(read).function_at(address))?
