@@ -121,6 +121,11 @@ impl LiveProcess<'_> {
         let frame_hash = |frame: &model::Frame| match frame.is_python() {
             true => hash((&frame.function, frame.line, python.next())),
             false if count > 0 && Some(&*frame.module) == interpreter => 0,
+            // What the C library leaves in its own frames says nothing of the program.
+            false if frame.module.starts_with("libc.so") => {
+                native.by_ref().take(usize::from(!frame.inlined)).for_each(drop);
+                hash(frame.offset)
+            }
             false => hash((frame.offset, (!frame.inlined).then(|| native.next()))),
         };
         let mut hashes: Vec<_> = thread.frames.iter().map(frame_hash).collect();
