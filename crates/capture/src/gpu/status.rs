@@ -136,6 +136,9 @@ fn copy_stream(shared: &shared::Shared, slot: usize, context: u64) -> Option<Str
     let (ended, mut unfinished): (Vec<_>, Vec<_>) =
         read(tail..head).partition(|work| work.flags & shared::Work::FINISHED != 0);
     let (pending, now_ns) = (unfinished.len() as u64, now_ns());
+    if let [oldest, next, ..] = &mut unfinished[..] {
+        oldest.flags |= next.flags & shared::Work::RACED;
+    }
     unfinished.truncate((context as usize).saturating_add(1));
 
     let flags = shown.flags.get();

@@ -131,6 +131,7 @@ impl Tracer {
             }
             calls.push(call);
         }
+        mark_races(&mut calls);
         // A stream runs one thing at a time, but the events of two threads that launch together take in both kernels.
         in_order.sort_unstable();
         for (_, index) in in_order {
@@ -166,6 +167,27 @@ impl Tracer {
             thread_names: self.thread_names,
             dropped,
             notices,
+        }
+    }
+}
+
+/// Where two CUDA calls on one stream overlap, the events of each may take in the other's work.
+fn mark_races(calls: &mut [Call]) {
+    let mut latest = FxHashMap::<u32, usize>::default();
+    for index in 0..calls.len() {
+        if calls[index].outcome == Outcome::Nothing || calls[index].name.starts_with("cl") {
+            continue;
+        }
+        let other = latest.entry(calls[index].stream).or_insert(index);
+        if *other != index && calls[*other].end_ns > calls[index].start_ns {
+            for at in [*other, index] {
+                if let Outcome::Ran(run) = &mut calls[at].outcome {
+                    run.approximate = true;
+                }
+            }
+        }
+        if calls[index].end_ns >= calls[*other].end_ns {
+            *other = index;
         }
     }
 }

@@ -4,7 +4,6 @@ use core::arch::naked_asm;
 
 use super::bind::{self, FIRST_LOOKED_UP, MAX_LOOKED_UP};
 use super::call;
-use crate::os;
 use crate::shared::calls::MAX_ARGUMENTS;
 
 pub type Arguments = [u64; MAX_ARGUMENTS];
@@ -36,13 +35,15 @@ impl Frame {
     }
 
     /// The high half of a 32-bit argument is whatever the caller left there.
-    #[inline]
+    #[inline(always)]
     pub fn arguments(&self, arity: u8) -> Arguments {
         let sp = self.caller().sp;
+        // Word by word: a wider load of what was just stored in words would stall.
+        // SAFETY: our own frame, or one of the arguments that the caller pushed.
+        let word = |address: *const u64| unsafe { address.read_volatile() };
         core::array::from_fn(|index| match self.registers.get(index) {
-            Some(&register) => register,
-            // SAFETY: the caller pushed as many arguments as the entry point has.
-            None if index < arity.into() => unsafe { os::peek(sp + 8 * (index as u64 - 6)) },
+            Some(register) => word(register),
+            None if index < arity.into() => word((sp + 8 * (index as u64 - 6)) as *const u64),
             None => 0,
         })
     }

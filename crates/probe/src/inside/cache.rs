@@ -5,10 +5,13 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use crate::shared::ring::Word;
 
+/// An odd multiplier that spreads small differences over the whole word.
+pub const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
+
 /// Adds a word to a hash.
 #[inline]
 pub fn mix(hash: u64, word: u64) -> u64 {
-    let product = u128::from(hash ^ word ^ 0x243f_6a88_85a3_08d3) * 0x9e37_79b9_7f4a_7c15;
+    let product = u128::from(hash ^ word ^ 0x243f_6a88_85a3_08d3) * u128::from(SPREAD);
     (product as u64 ^ (product >> 64) as u64).wrapping_add(hash)
 }
 
@@ -22,7 +25,7 @@ pub struct Cache<const N: usize>([Bucket; N]);
 impl<const N: usize> Cache<N> {
     #[inline]
     fn bucket(&self, key: u64) -> &Bucket {
-        &self.0[(key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize % N]
+        &self.0[(key.wrapping_mul(SPREAD) >> 40) as usize % N]
     }
 
     #[inline]

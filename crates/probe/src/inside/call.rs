@@ -36,26 +36,26 @@ pub struct Audience {
 pub extern "C" fn dispatch(frame: &Frame, binding: u32) -> u64 {
     let caller = frame.caller();
     let Some(target) = bind::target(binding as usize, caller.pc) else { return 0 };
-    let (entry, arguments) = (target.entry, frame.arguments(target.entry.arity));
+    let (entry, arguments) = (target.entry, || frame.arguments(target.entry.arity));
     if target.real == 0 {
         return if entry.is_opencl() { opencl::absent(entry) } else { cuda::NOT_FOUND };
     }
     let probe = match entry.role {
-        Role::Resolve => return resolve::resolve(target.real, &arguments),
-        Role::Tensor | Role::TensorFailure if cuda::tensor_device(entry, &arguments).is_none() => None,
+        Role::Resolve => return resolve::resolve(target.real, &arguments()),
+        Role::Tensor | Role::TensorFailure if cuda::tensor_device(entry, &arguments()).is_none() => None,
         _ => Probe::started(),
     };
     let followed = probe.and_then(|probe| Some((probe, probe.thread()?)));
     let Some((probe, thread)) = followed.filter(|(_, thread)| !is_runtimes_own(thread, &target)) else {
         // SAFETY: the program's own call.
-        return unsafe { arch::invoke(target.real, &arguments) };
+        return unsafe { arch::invoke(target.real, &arguments()) };
     };
     if !probe.used.load(Relaxed) {
         probe.used.store(true, Relaxed);
         probe.shared().header.used.set(1);
     }
-    let (audience, record) = Default::default();
-    Call { probe, thread, target: &target, arguments, caller, audience, record }.run()
+    let (audience, record) = (Audience::default(), Record::default());
+    Call { probe, thread, target: &target, arguments: frame.arguments(entry.arity), caller, audience, record }.run()
 }
 
 /// A call within a call is the same one again, from another interposer, or the driver at work. But the legacy runtime

@@ -105,8 +105,9 @@ impl Probe {
         for position in tail..end {
             let Some(work) = ring.peek(position).map(Work::from) else { break };
             if work.flags & Work::FINISHED == 0 {
-                // A thread that lost a race may have recorded its event behind later work.
-                let is_known = position < finished && work.flags & Work::RACED == 0;
+                // Two threads may record their events in another order than their positions, and times need the event.
+                let is_untimed = || stream.pending(self, position).is_some_and(|pending| pending.markers().start == 0);
+                let is_known = position < finished && is_untimed();
                 match if is_known { Progress::Finished } else { progress(position) } {
                     state @ (Progress::Waiting | Progress::Unfinished) => {
                         if unfinished == 0 {
@@ -153,10 +154,9 @@ impl Probe {
             if let Some(times) = &times {
                 (record.start_ns, record.end_ns) = (times.start_ns, times.end_ns);
             }
-            let raced = R::ORDERED_MARKERS && work.flags & Work::RACED != 0;
             for (flag, holds) in [
                 (Record::UNTIMED, times.is_none()),
-                (Record::APPROXIMATE, raced || times.is_some_and(|times| times.approximate)),
+                (Record::APPROXIMATE, times.is_some_and(|times| times.approximate)),
                 (Record::OUT_OF_ORDER, stream.has(shared::Stream::OUT_OF_ORDER)),
             ] {
                 record.flags |= if holds { flag } else { 0 };

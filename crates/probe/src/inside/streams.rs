@@ -27,8 +27,6 @@ pub struct Streams {
 pub struct Lane {
     /// Zero in a free slot.
     key: AtomicU64,
-    /// In the high half, how many calls have begun to queue on it; in the low, how many still are.
-    traffic: AtomicU64,
     /// Held by whoever consumes the ring.
     polling: AtomicU64,
     /// CUDA: the index of its context, and the thread whose default stream it is.
@@ -103,20 +101,27 @@ impl Probe {
             .filter(|found| found.id() != 0)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn known_stream(&'static self, key: u64) -> Option<Stream> {
-        let cached = self.streams.slots_by_key.get(key).and_then(|slot| self.stream_at(slot as usize - 1));
-        cached.filter(|stream| stream.lane.key.get() == key).or_else(|| {
-            let stream = self.all_streams().find(|stream| stream.lane.key.get() == key)?;
-            self.streams.slots_by_key.insert(key, stream.slot as u64 + 1);
-            Some(stream)
-        })
+        let holds_key = |&slot: &usize| self.streams.lanes.get(slot).is_some_and(|lane| lane.key.get() == key);
+        let cached = self.streams.slots_by_key.get(key).map(|slot| slot as usize - 1).filter(holds_key);
+        self.stream_at(cached.or_else(|| self.find_slot(key))?)
+    }
+
+    #[cold]
+    fn find_slot(&'static self, key: u64) -> Option<usize> {
+        let slot = self.all_streams().find(|stream| stream.lane.key.get() == key)?.slot;
+        self.streams.slots_by_key.insert(key, slot as u64 + 1);
+        Some(slot)
     }
 
     /// Streams get a slot with their first work, since PyTorch makes a hundred and uses a few.
-    #[inline]
+    #[inline(always)]
     pub fn stream(&'static self, key: u64, describe: impl FnOnce() -> Option<Description>) -> Option<Stream> {
-        self.known_stream(key).or_else(|| self.add_stream(key, describe()?))
+        match self.known_stream(key) {
+            None => self.stream_at(self.add_stream(key, describe()?)?.slot),
+            known => known,
+        }
     }
 
     #[cold]
@@ -182,15 +187,11 @@ impl Stream {
         ring.backlog() < ring.cells.len() as u64
     }
 
-    /// Runs `queue`, and says whether another thread was queueing here meanwhile. A lock would prevent that, but
-    /// could block a launch.
+    /// Read before a call queues work. If the work gets a later position, another thread was queueing here meanwhile.
+    /// A lock would prevent that, but could block a launch.
     #[inline]
-    pub fn watching_for_races<T>(&self, queue: impl FnOnce() -> T) -> (T, bool) {
-        const ONE_MORE: u64 = (1 << 32) + 1;
-        let before = self.lane.traffic.add(ONE_MORE);
-        let result = queue();
-        let after = self.lane.traffic.add(u64::MAX);
-        (result, before as u32 != 0 || after != before.wrapping_add(ONE_MORE))
+    pub fn next_position(&self) -> u64 {
+        self.shown.cursors.head.0.get()
     }
 
     /// Takes the right to consume the ring.
@@ -229,8 +230,8 @@ impl Call<'_> {
     }
 
     /// Hands work that the call has queued to the poller, with its events and its callback. False if the ring is full.
-    #[inline]
-    pub fn submit(&mut self, stream: Stream, markers: Markers, raced: bool, callback: &mut Option<Callback>) -> bool {
+    #[inline(always)]
+    pub fn submit(&mut self, stream: Stream, markers: Markers, expected: u64, callback: &mut Option<Callback>) -> bool {
         let (probe, site) = (self.probe, self.site());
         let ring = stream.ring(probe);
         let Some(position) = ring.claim() else { return false };
@@ -246,7 +247,7 @@ impl Call<'_> {
             site,
             tid: self.thread.tid.get(),
             call: self.target.index,
-            flags: if raced { Work::RACED } else { 0 },
+            flags: if position == expected { 0 } else { Work::RACED },
         };
         ring.publish(position, work.into());
         self.record.flags |= Record::QUEUED;

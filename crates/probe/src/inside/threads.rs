@@ -24,6 +24,7 @@ pub struct Thread {
     /// The intercepted call that the thread is in.
     pub inside: Cell<*const Target>,
     pub stack: Cell<[u64; 2]>,
+    pub recent_rules: super::stack::RecentRules,
     /// How many pieces of work it has queued.
     pub queued: Cell<u64>,
     /// The arguments of its last `cudaConfigureCall`.

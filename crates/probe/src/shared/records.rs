@@ -48,7 +48,7 @@ record! {
 impl Work {
     /// On a queue that runs out of order: it ended ahead of older work.
     pub const FINISHED: u16 = 1;
-    /// Another thread was queueing on the same stream, so the two may stand in the wrong order.
+    /// Another thread queued the work before it at the same moment, so the two may stand in the wrong order.
     pub const RACED: u16 = 2;
 }
 
@@ -86,7 +86,7 @@ impl Record {
     pub const CAPTURED: u16 = 8;
     /// The work ended, but the runtime gave no times for it.
     pub const UNTIMED: u16 = 16;
-    /// The times may take in another thread's work, or rest on a poor match of the clocks.
+    /// The times rest on a poor match of the clocks.
     pub const APPROXIMATE: u16 = 32;
     pub const OUT_OF_ORDER: u16 = 64;
 }

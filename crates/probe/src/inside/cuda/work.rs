@@ -35,7 +35,7 @@ pub struct Place {
 }
 
 impl Place {
-    #[inline]
+    #[inline(always)]
     fn new(call: &Call, handle: u64) -> Option<Self> {
         let driver = Driver::get(call.target.real)?;
         let (handle, flags, owner) = match handle {
@@ -48,7 +48,7 @@ impl Place {
     }
 
     /// Finds the stream and, under `--private-stream`, sends the call to another.
-    #[inline]
+    #[inline(always)]
     pub fn of(call: &mut Call) -> Option<Self> {
         match call.target.entry.on {
             On::Argument(index) => {
@@ -79,7 +79,7 @@ impl Place {
         (self.driver.is_capturing)(self.handle, &mut status) != 0 || status != 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn stream(self, call: &Call) -> Option<Stream> {
         call.probe.stream(self.key, || {
             let mut handle = 0;
@@ -96,7 +96,7 @@ impl Place {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn mark(self, call: &Call, context: &Context, timed: bool) -> Option<u64> {
         let event = context.event(call.probe, self.driver, timed)?;
         let recorded = (self.driver.record_event)(event, self.handle) == 0;
@@ -150,13 +150,12 @@ fn queue_at(
         return result;
     };
 
-    let ((result, markers), raced) = stream.watching_for_races(|| {
-        let start = (call.audience.device != 0).then(|| place.mark(call, context, true)).flatten().unwrap_or(0);
-        let result = run(call);
-        let end = call.succeeded().then(|| place.mark(call, context, start != 0)).flatten().unwrap_or(0);
-        (result, Markers { start, end })
-    });
-    if markers.end == 0 || !call.submit(stream, markers, raced, callback) {
+    let expected = stream.next_position();
+    let start = (call.audience.device != 0).then(|| place.mark(call, context, true)).flatten().unwrap_or(0);
+    let result = run(call);
+    let end = call.succeeded().then(|| place.mark(call, context, start != 0)).flatten().unwrap_or(0);
+    let markers = Markers { start, end };
+    if end == 0 || !call.submit(stream, markers, expected, callback) {
         context.recycle(place.driver, markers);
         if call.succeeded() {
             call.lose_track(Some(stream));

@@ -143,10 +143,8 @@ fn enqueue(call: &mut Call, loader: &Loader, size: Size, callback: &mut Option<s
     if is_ours {
         call.set_argument(index, &raw mut ours as u64);
     }
-    let (result, raced) = match roomy {
-        Some(stream) => stream.watching_for_races(|| forward(call)),
-        None => (forward(call), false),
-    };
+    let expected = roomy.map_or(0, |stream| stream.next_position());
+    let result = forward(call);
     if !call.succeeded() {
         return result;
     }
@@ -158,7 +156,7 @@ fn enqueue(call: &mut Call, loader: &Loader, size: Size, callback: &mut Option<s
     }
     let event = call.pointee(index, 0);
     match roomy.filter(|_| event != 0 && (is_ours || (loader.retain_event)(event) == 0)) {
-        Some(stream) if call.submit(stream, Markers { start: 0, end: event }, raced, callback) => return result,
+        Some(stream) if call.submit(stream, Markers { start: 0, end: event }, expected, callback) => return result,
         Some(_) => _ = (loader.release_event)(event),
         None => {}
     }

@@ -8,6 +8,8 @@ mod layout;
 mod line_table;
 mod python;
 
+use core::cell::Cell;
+
 use cfi::Rule;
 use python::Python;
 
@@ -24,6 +26,10 @@ const SPARE_WORDS: usize = ARENA_WORDS / 8;
 
 /// From a return address to its packed [`Rule`].
 pub type Rules = Cache<{ 1 << 13 }>;
+
+/// The return address and rule at each depth of a thread's last walk. When they match, as they mostly do, the processor
+/// runs ahead to the next frame without waiting for a lookup.
+pub type RecentRules = [Cell<(u64, u64)>; 128];
 
 #[derive(Clone, Copy)]
 pub enum Depth {
@@ -80,13 +86,17 @@ impl Probe {
     }
 
     /// Says whether it reached the thread's entry point. It reads nothing outside the thread's own stack.
-    #[inline]
+    #[inline(always)]
     fn walk(&self, thread: &Thread, mut at: Caller, most: usize, mut visit: impl FnMut(NativeFrame)) -> bool {
         let [low, high] = thread.stack.get();
         // A coroutine runs on a stack whose end we do not know.
         let high = if (low..high).contains(&at.sp) { high } else { 0 };
-        for _ in 0..most {
-            let rule = Rule(self.rules.get_or(at.pc, || Some(self.learn_rule(at.pc).0)).unwrap_or(0));
+        for depth in 0..most {
+            let recent = &thread.recent_rules[depth % thread.recent_rules.len()];
+            if recent.get().0 != at.pc {
+                recent.set((at.pc, self.rule(at.pc)));
+            }
+            let rule = Rule(recent.get().1);
             // SAFETY: between this frame's stack pointer and the end of the stack.
             let read = |address: u64| {
                 (address >= at.sp && address < high.saturating_sub(7)).then(|| unsafe { os::peek(address) })
@@ -102,6 +112,11 @@ impl Probe {
             }
         }
         false
+    }
+
+    #[inline(never)]
+    fn rule(&self, return_address: u64) -> u64 {
+        self.rules.get_or(return_address, || Some(self.learn_rule(return_address).0)).unwrap_or(0)
     }
 
     #[cold]

@@ -5,7 +5,7 @@ use core::ffi::c_char;
 use super::layout::Layout;
 use super::line_table;
 use crate::inside::Probe;
-use crate::inside::cache::mix;
+use crate::inside::cache::SPREAD;
 use crate::inside::library::{Library, Once};
 use crate::os::{self, Text};
 use crate::shared::arena::PythonFrame;
@@ -79,7 +79,7 @@ pub struct Frame {
 }
 
 impl Python {
-    #[inline]
+    #[inline(always)]
     pub fn of_this_thread() -> Option<Self> {
         let interpreter = INTERPRETER.get_or(Interpreter::find)?;
         // Finalizing frees the states of daemon threads, even while they run.
@@ -94,7 +94,7 @@ impl Python {
     }
 
     /// Innermost first. Says whether that was all of them.
-    #[inline]
+    #[inline(always)]
     pub fn walk(&self, mut most: usize, mut visit: impl FnMut(Frame)) -> bool {
         let layout = &self.interpreter.layout;
         let mark = |frame: u64| field::<u8>(frame, layout.frame_mark);
@@ -125,12 +125,12 @@ impl Python {
 
 impl Frame {
     /// Tells this place from others, even from one in a freed code object at the same address.
-    #[inline]
+    #[inline(always)]
     pub fn identity(&self) -> u64 {
         let layout = self.layout;
         let place = self.code.rotate_left(32) ^ self.instruction.wrapping_mul(2) ^ u64::from(self.is_entry);
         if layout.code_serial != 0 && field::<u32>(self.code, layout.code_serial) != 0 {
-            return mix(place, field::<u32>(self.code, layout.code_serial).into());
+            return place ^ u64::from(field::<u32>(self.code, layout.code_serial)).wrapping_mul(SPREAD);
         }
         // Before 3.12 only its contents can. A name is interned, so its hash is there, after its length. Generated
         // files differ in how their paths end.
@@ -140,7 +140,8 @@ impl Frame {
         let ending = if is_plain { word(file, layout.string_ascii - 8 + word(file, layout.object_body)) } else { 0 };
         let first_line = u64::from(field::<u32>(self.code, layout.code_first_line));
         let sizes = first_line << 32 ^ word(lines, layout.object_body) ^ file << 12;
-        mix(place ^ word(name, layout.object_body + 8), ending) ^ mix(word(lines, layout.bytes_data), sizes)
+        let contents = ending.wrapping_add(word(lines, layout.bytes_data).rotate_left(29)).wrapping_add(sizes);
+        place ^ word(name, layout.object_body + 8) ^ contents.wrapping_mul(SPREAD)
     }
 
     pub fn describe(&self, probe: &Probe) -> PythonFrame {
