@@ -131,6 +131,6 @@ fn foreign_and_newer_files_get_a_clear_error() {
 
 #[test]
 fn a_recording_of_version_1_opens() {
-    let expected = std::fs::read_to_string(repository("tests/recordings/version-1.folded")).unwrap();
-    assert_eq!(Folded::of(&repository("tests/recordings/version-1.data")).0, Folded::parse(&expected).0);
+    let expected = std::fs::read_to_string(repository("tests/samples/recording-v1.folded")).unwrap();
+    assert_eq!(Folded::of(&repository("tests/samples/recording-v1.data")).0, Folded::parse(&expected).0);
 }
