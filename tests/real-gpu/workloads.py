@@ -20,7 +20,7 @@ try:
 except ImportError:
     triton = None
 
-DEVICE = torch.device("cuda", int(os.environ.get("RANK", 0)))
+DEVICE = torch.device("cuda", int(os.environ.get("RANK", "0")))
 REPEATS = 20
 torch.cuda.set_device(DEVICE)
 torch.manual_seed(0)

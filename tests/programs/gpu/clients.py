@@ -82,7 +82,7 @@ def plain():
         sum(map(größe, [100]))  # line: map
         # Each of these code objects is freed, and the next takes its address.
         for size in range(1, 4):
-            exec(compile("\n" * size + "f(n)", "made%d.py" % size, "exec"), {"f": größe, "n": size})
+            exec(compile("\n" * size + "f(n)", f"made{size}.py", "exec"), {"f": größe, "n": size})
         return cu.cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, None, None, None)  # line: launch
 
     return work
@@ -96,7 +96,7 @@ def detect():
 
 def forking():
     """Looks functions up, and leaves it to a child to use them."""
-    ctypes.CDLL("libcuda.so.1").cuDeviceGetCount
+    _ = ctypes.CDLL("libcuda.so.1").cuDeviceGetCount
     if os.fork():
         os.wait()
         sys.exit()

@@ -25,7 +25,7 @@ def right_3():
 
 
 def right_2():
-    return list(map(lambda _: right_3(), [0]))
+    return list(map(lambda _: right_3(), [0]))  # noqa: C417 (a call through native code)
 
 
 def right_1():

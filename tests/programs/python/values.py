@@ -1,5 +1,4 @@
 """Prints the repr of its simple variables, then blocks."""
-# ruff: noqa: F841
 
 import json
 import os
