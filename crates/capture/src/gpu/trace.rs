@@ -149,12 +149,8 @@ impl Tracer {
             let streams = self.probe.status(0).streams.into_iter();
             notices.extend(streams.filter_map(|stream| {
                 let oldest = stream.oldest?;
-                Some(format!(
-                    "stream {} has not finished {}, queued {} ms ago",
-                    stream.id,
-                    oldest.label(),
-                    oldest.age_ms
-                ))
+                let seconds = oldest.age_ms as f64 / 1e3;
+                Some(format!("stream {} has not finished {}, queued {seconds:.1} s ago", stream.id, oldest.label()))
             }));
         }
         Trace {

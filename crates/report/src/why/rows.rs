@@ -4,8 +4,8 @@ use std::io::{self, Write};
 
 use analysis::groups::group_by;
 use analysis::why::{Cause, Finding, Id, Node};
-use model::Frame;
 use model::python::is_standard_library;
+use model::{Frame, Local};
 
 use super::sentences::Narrator;
 use crate::terminal::{ALARM, FAINT, PYTHON, Text, count};
@@ -90,7 +90,9 @@ fn row(narrator: &Narrator, ids: &[Id]) -> Row {
     let counters = node.thread.python.iter().flat_map(|python| &python.counters);
     let counters = counters.filter(|counter| Some(&counter.function) == frame.function.as_ref());
     let counters = counters.map(|counter| format!("{}={}", counter.name, counter.value));
-    let locals = frame.locals.iter().filter(|local| !local.value.starts_with('<'));
+    let is_shared =
+        |local: &&Local| ids.iter().all(|&id| own_frame(&nodes[id]).is_some_and(|frame| frame.locals.contains(local)));
+    let locals = frame.locals.iter().filter(|local| !local.value.starts_with('<')).filter(is_shared);
     let values = counters.chain(locals.map(|local| format!("{}={}", local.name, local.value)));
     Row {
         function: words::short_name(frame),
@@ -106,7 +108,9 @@ fn row(narrator: &Narrator, ids: &[Id]) -> Row {
 fn rows(narrator: &Narrator, ids: &[Id], most: usize) -> (Vec<Row>, Vec<Id>) {
     let looks = |&id: &Id| {
         let Row { what, function, position, values, .. } = row(narrator, &[id]);
-        (what, function, position, values)
+        // Ranks that agree still differ in variables, such as `rank`.
+        let counters = narrator.diagnosis.nodes[id].thread.python.as_ref().map(|python| &python.counters);
+        (what, function, position, if narrator.is_rank(id) { (counters, None) } else { (None, Some(values)) })
     };
     let mut groups = group_by(ids.iter().copied(), looks);
     groups[1.min(ids.len())..].sort_by_key(|group| std::cmp::Reverse(group.len()));
