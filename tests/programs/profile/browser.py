@@ -10,7 +10,9 @@ import tempfile
 class Browser:
     def __init__(self, page, dark=False):
         self.folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-        flags = "--headless --no-sandbox --disable-gpu --remote-debugging-pipe --disable-background-networking"
+        flags = "--headless --disable-gpu --remote-debugging-pipe --disable-background-networking"
+        # Chromium's sandbox refuses to start as root.
+        flags += " --no-sandbox" if os.geteuid() == 0 else ""
         # Chromium takes commands on descriptor 3 and answers on 4.
         self.process = subprocess.Popen(
             ["sh", "-c", f'exec chromium {flags} --host-resolver-rules="MAP * ~NOTFOUND" "$0" 3<&0 4>&1 >/dev/null',

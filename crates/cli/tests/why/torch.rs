@@ -11,6 +11,8 @@ fn assert_rank_two(pid: &str, mode: &str) {
     let words =
         if mode == "loader" { ["DataLoader.__next__", "read_remote_shard"] } else { ["barrier (gloo)", "departs"] };
     assert!(text.contains("all_reduce (gloo)") && words.iter().all(|word| text.contains(word)), "{text}");
+    let text = succeed(&mut stallscope(&["why", "--locals", pid]));
+    assert!(text.contains("ranks 0,1,3") && (mode != "loader" || text.contains("shard-00003.tar")), "{text}");
 }
 
 #[test]
