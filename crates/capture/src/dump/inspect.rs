@@ -20,11 +20,11 @@ const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
 impl Dumper {
     /// `id` is a pid, or the id of any of its threads.
     pub fn inspect(&self, id: u32) -> Result<Inspection, Error> {
-        let status = Dir::of(id).and_then(|dir| dir.status()).map_err(|error| Error::opening(id, error))?;
+        let pid = super::process::owner_of(id)?;
         let (shared, timeout) = (self.0.clone(), self.0.options.timeout);
         let (sender, receiver) = mpsc::channel();
         let read = move || {
-            let process = LiveProcess::open(&shared, status.pid().unwrap_or(id), Instant::now() + timeout / 2);
+            let process = LiveProcess::open(&shared, pid, Instant::now() + timeout / 2);
             let _ = sender.send(process.and_then(inspect));
         };
         std::thread::Builder::new().spawn(read).map_err(Error::Other)?;

@@ -32,7 +32,6 @@ use process::{LiveProcess, Outcome};
 use rustc_hash::FxHashSet;
 use symbols::Debuginfod;
 use sys::bpf::TaskRegisters;
-use sys::proc::Dir;
 
 use crate::space::Modules;
 
@@ -180,11 +179,10 @@ impl Dumper {
     fn requests(&self, targets: &[Target], failures: &mut Vec<Failure>) -> Vec<Request> {
         let mut requests = Vec::<Request>::new();
         for Target { id, threads } in targets.iter().cloned() {
-            let status = || Dir::of(id)?.status();
-            let pid = match status().or_else(|error| if process::comes_back(id) { status() } else { Err(error) }) {
-                Ok(status) => status.pid().unwrap_or(id),
+            let pid = match process::owner_of(id) {
+                Ok(pid) => pid,
                 Err(error) => {
-                    failures.push(failure(id, &Error::opening(id, error)));
+                    failures.push(failure(id, &error));
                     continue;
                 }
             };

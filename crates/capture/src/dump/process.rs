@@ -21,6 +21,7 @@ use crate::space::{AddressSpace, Live};
 /// How often a process that calls `exec` meanwhile is begun again.
 const MOST_RESTARTS: usize = 5;
 const EXEC_TIME: Duration = Duration::from_millis(1);
+const LONGEST_EXEC: Duration = Duration::from_millis(200);
 /// Reading this many takes long enough to be worth overlapping with other work.
 const MANY_THREADS: usize = 64;
 const OUT_OF_TIME: &str = "time ran out before this thread was read";
@@ -56,12 +57,32 @@ pub fn live_thread(process: &Dir) -> Result<(u32, Stat), Error> {
     process.numbers_in("task").unwrap_or_default().into_iter().find_map(live).ok_or(Error::Zombie(stat.parent))
 }
 
+/// The process of a thread, or of itself.
+pub fn owner_of(id: u32) -> Result<u32, Error> {
+    let status = || Dir::of(id)?.status();
+    let mut found = status();
+    for _ in 0..MOST_RESTARTS {
+        if found.is_ok() || !comes_back(id) {
+            break;
+        }
+        found = status();
+    }
+    found.map(|status| status.pid().unwrap_or(id)).map_err(|error| Error::opening(id, error))
+}
+
 /// When another thread than the leader calls `exec`, the process looks dead for a moment.
-pub fn comes_back(pid: u32) -> bool {
-    (0..MOST_RESTARTS).any(|_| {
+fn comes_back(pid: u32) -> bool {
+    let (deadline, mut absences) = (Instant::now() + LONGEST_EXEC, 0);
+    while absences < MOST_RESTARTS && Instant::now() < deadline {
         std::thread::sleep(EXEC_TIME);
-        Dir::of(pid).is_ok_and(|dir| live_thread(&dir).is_ok_and(|(_, stat)| stat.layout != [0, 0]))
-    })
+        match Dir::of(pid).ok().and_then(|dir| live_thread(&dir).ok()) {
+            Some((_, stat)) if stat.layout != [0, 0] => return true,
+            // It has no program: it is between two, or on its way out.
+            Some(_) => {}
+            None => absences += 1,
+        }
+    }
+    false
 }
 
 impl<'a> LiveProcess<'a> {
@@ -75,6 +96,8 @@ impl<'a> LiveProcess<'a> {
             match outcome.as_ref().map_or_else(Some, |outcome| outcome.shortfall.as_ref()) {
                 Some(Error::Replaced) => std::thread::sleep(EXEC_TIME),
                 Some(Error::Missing | Error::Exited | Error::Zombie(_)) if comes_back(pid) => {}
+                // It was there when it was asked for.
+                Some(Error::Missing) => return Err(Error::Exited),
                 _ => return outcome,
             }
         }

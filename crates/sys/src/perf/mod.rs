@@ -16,10 +16,12 @@ use crate::descriptor;
 
 /// A software event, which needs no hardware counter.
 pub(crate) fn software_event(config: u32) -> perf_event_attr {
-    let mut attributes = perf_event_attr::default();
-    attributes.size = size_of::<perf_event_attr>() as u32;
-    attributes.type_ = bindings::PERF_TYPE_SOFTWARE;
-    attributes.config = config.into();
+    let mut attributes = perf_event_attr {
+        size: size_of::<perf_event_attr>() as u32,
+        type_: bindings::PERF_TYPE_SOFTWARE,
+        config: config.into(),
+        ..Default::default()
+    };
     attributes.set_exclude_hv(1);
     attributes
 }

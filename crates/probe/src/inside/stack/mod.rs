@@ -97,8 +97,8 @@ impl Probe {
                 recent.set((at.pc, self.rule(at.pc)));
             }
             let rule = Rule(recent.get().1);
-            // SAFETY: between this frame's stack pointer and the end of the stack.
             let read = |address: u64| {
+                // SAFETY: between this frame's stack pointer and the end of the stack.
                 (address >= at.sp && address < high.saturating_sub(7)).then(|| unsafe { os::peek(address) })
             };
             let caller = rule.caller(at, read);
