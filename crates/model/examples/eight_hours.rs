@@ -34,11 +34,14 @@ fn main() -> std::io::Result<()> {
         paths.push(path);
     }
 
+    let mut stacks = vec![None; paths.len()];
     for tick in 0..8 * 3600 * RATE {
         let time_us = tick * 1_000_000 / RATE;
         for &thread in &threads {
-            let path = &paths[random(50_000) as usize];
-            let stack = path.iter().fold(StackId::EMPTY, |stack, &frame| writer.stacks.call(stack, frame));
+            let index = random(50_000) as usize;
+            let stack = *stacks[index].get_or_insert_with(|| {
+                paths[index].iter().fold(StackId::EMPTY, |stack, &frame| writer.stacks.call(stack, frame))
+            });
             writer.add(Sample { time_us, weight: 1, thread, stack });
         }
         // As often as the sampler flushes.

@@ -193,13 +193,22 @@ impl Profile {
         ThreadId(self.threads.len() as u32 - 1)
     }
 
-    pub fn add(&mut self, mut sample: Sample) {
-        self.duration_us = self.duration_us.max(sample.time_us);
-        sample.weight = self.room_for(sample.weight);
-        if sample.weight > 0 && self.window.contains(&sample.time_us) {
-            self.add_total(sample.thread, sample.stack, sample.weight);
-            self.timeline.push(sample);
+    pub fn add(&mut self, sample: Sample) {
+        self.add_all(&mut [sample]);
+    }
+
+    /// The totals of a long recording outgrow the cache. In a loop of their own, their misses overlap.
+    pub(crate) fn add_all(&mut self, samples: &mut [Sample]) {
+        for sample in samples.iter_mut() {
+            self.duration_us = self.duration_us.max(sample.time_us);
+            sample.weight = if self.window.contains(&sample.time_us) { self.room_for(sample.weight) } else { 0 };
+            self.total += sample.weight;
         }
+        let counted = || samples.iter().filter(|sample| sample.weight > 0);
+        for sample in counted() {
+            *self.totals.entry((sample.thread, sample.stack)).or_default() += sample.weight;
+        }
+        counted().for_each(|&sample| self.timeline.push(sample));
     }
 
     /// Keeps the total, and so every sum of weights, within a signed 64-bit number.

@@ -131,19 +131,24 @@ impl<R: Read> Reader<R> {
         let start_ms = number(&mut body)?;
         let mut column = || counted_bytes(&mut body);
         let (mut threads, mut times, mut weights, mut stacks) = (column()?, column()?, column()?, column()?);
+        let mut samples = Vec::new();
         while !threads.is_empty() {
             let thread = number(&mut threads).filter(|&id| id < self.profile.threads.len() as u64)?;
             let mut time_ms = start_ms;
             for _ in 0..number(&mut threads)? {
                 time_ms = time_ms.checked_add(number(&mut times)?)?;
-                self.profile.add(Sample {
+                samples.push(Sample {
                     time_us: time_ms.checked_mul(1000)?,
                     weight: number(&mut weights)?,
                     thread: ThreadId(thread as u32),
-                    stack: *self.stacks.get(number(&mut stacks)? as usize)?,
+                    stack: StackId(number(&mut stacks)?.try_into().ok()?),
                 });
             }
         }
+        for sample in &mut samples {
+            sample.stack = *self.stacks.get(sample.stack.0 as usize)?;
+        }
+        self.profile.add_all(&mut samples);
         Some(())
     }
 }
