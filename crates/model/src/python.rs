@@ -87,6 +87,8 @@ pub enum Awaited {
     Future,
     /// A future that no worker has taken.
     QueuedFuture,
+    /// A result from a `multiprocessing.Pool`.
+    PoolResult,
     /// The lock of a module that another thread is importing.
     Import,
     /// The next batch of a DataLoader; the owner is the worker process that owes it.
@@ -108,6 +110,7 @@ impl Awaited {
             Self::QueuePut => "Queue.put",
             Self::QueueJoin => "Queue.join",
             Self::Future | Self::QueuedFuture => "Future.result",
+            Self::PoolResult => "AsyncResult.get",
             Self::Import => "import",
             Self::Batch => "DataLoader.__next__",
         }

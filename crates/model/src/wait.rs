@@ -31,11 +31,14 @@ pub struct Blocker {
     /// Any one of them can end the wait. Empty where that cannot be known.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub holders: Vec<Holder>,
+    /// It waits on a connection that it made to a server, and for no client or terminal.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub on_server: bool,
 }
 
 impl Blocker {
     pub fn new(via: Via) -> Self {
-        Self { via, name: None, holders: Vec::new() }
+        Self { via, name: None, holders: Vec::new(), on_server: false }
     }
 }
 

@@ -7,7 +7,7 @@ use crate::locks::Lock;
 use crate::survey::{Seen, Surveyor};
 
 /// The calls of the standard library that block.
-const BLOCKING: [(&str, &str, Awaited); 13] = [
+const BLOCKING: [(&str, &str, Awaited); 15] = [
     ("/threading.py", "join", Awaited::Thread),
     ("/threading.py", "_shutdown", Awaited::Thread),
     ("/threading.py", "acquire", Awaited::Semaphore),
@@ -18,6 +18,8 @@ const BLOCKING: [(&str, &str, Awaited); 13] = [
     ("/multiprocessing/queues.py", "get", Awaited::QueueGet),
     ("/multiprocessing/queues.py", "put", Awaited::QueuePut),
     ("/multiprocessing/queues.py", "join", Awaited::QueueJoin),
+    ("/multiprocessing/pool.py", "get", Awaited::PoolResult),
+    ("/multiprocessing/pool.py", "next", Awaited::PoolResult),
     ("/concurrent/futures/_base.py", "result", Awaited::Future),
     ("/concurrent/futures/_base.py", "exception", Awaited::Future),
     ("<frozen importlib._bootstrap>", "acquire", Awaited::Import),

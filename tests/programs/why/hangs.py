@@ -9,6 +9,7 @@ import itertools
 import multiprocessing
 import os
 import queue
+import socket
 import subprocess
 import sys
 import threading
@@ -102,6 +103,46 @@ def tasks_await_each_other():
         await tasks[0]
 
     asyncio.run(main())
+
+
+def event_loop_blocked():
+    async def main():
+        announce(os.getpid())
+        time.sleep(1000)  # noqa: ASYNC251
+
+    asyncio.run(main())
+
+
+def task_never_done():
+    jobs = queue.Queue()
+    jobs.put(1)
+    start(lambda: [jobs.get(), jobs.get()])
+    announce(os.getpid())
+    jobs.join()
+
+
+def pool_worker_died():
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        announce(os.getpid())
+        pool.apply(os._exit, [1])
+
+
+def ask_server():
+    host, port = sys.argv[2].rsplit(":", 1)
+    connection = socket.create_connection((host, int(port)))
+    announce(threading.get_native_id())
+    connection.recv(1)
+
+
+def prefetch_from_server():
+    batches = queue.Queue()
+    start(ask_server)
+    batches.get()
+
+
+def serve_beside_a_connection():
+    start(ask_server)
+    socket.create_server(("127.0.0.1", 0)).accept()
 
 
 def idle_queue():

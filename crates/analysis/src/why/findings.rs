@@ -58,6 +58,12 @@ pub(super) fn find<'a>(graph: &mut Graph<'a>) -> Vec<Finding<'a>> {
         let mut found = finding((Verdict::Idle, Cause::Blocked), vec![root]);
         let demand = found.waiters.iter().filter_map(|&id| demand(graph, id)).max();
         if let Some((verdict, cause)) = judge.root(root, demand, &waited_by[root]) {
+            // Those that wait for work from it are not the news.
+            if demand <= Some(Urgency::Work)
+                && matches!(cause, Cause::Unwakeable | Cause::Server | Cause::BlocksEventLoop)
+            {
+                (found.waiters, found.chain) = Default::default();
+            }
             (found.verdict, found.cause) = (verdict, cause);
             found.culprits.extend(other_absent_ranks(graph, &found));
             findings.push(found);
@@ -178,13 +184,19 @@ fn merge_alike<'a>(graph: &Graph<'a>, findings: Vec<Finding<'a>>) -> Vec<Finding
         let key = match (&finding.cause, node) {
             (Cause::OwnerGone(tid), Some(node)) => Some((node.process_index, *tid, None)),
             (
-                Cause::OwnerUnknown | Cause::Unwakeable | Cause::Stopped | Cause::Spins | Cause::Uninterruptible,
+                Cause::OwnerUnknown
+                | Cause::Unwakeable
+                | Cause::Server
+                | Cause::Stopped
+                | Cause::Spins
+                | Cause::Uninterruptible,
                 Some(node),
-            ) => Some((
-                node.process_index,
-                None,
-                node.thread.wait.as_ref().and_then(|wait| wait.on.as_ref()?.name.as_ref()),
-            )),
+            ) => {
+                let native = node.thread.wait.as_ref().and_then(|wait| wait.on.as_ref());
+                let python = node.thread.python.as_ref().and_then(|python| python.wait.as_ref());
+                let awaited = (native.map(|on| (on.via, &on.name)), python.map(|wait| (wait.on, &wait.name)));
+                Some((node.process_index, None, Some(awaited)))
+            }
             _ => None,
         };
         let key = key.map(|key| (key, std::mem::discriminant(&finding.cause), finding.verdict as u8));

@@ -107,6 +107,10 @@ pub enum Cause<'a> {
     /// It waits for something that was not seen, or sleeps.
     Blocked,
     Unwakeable,
+    /// It waits for a server that was not read: for an answer, or for work.
+    Server,
+    /// It blocks in a callback or a coroutine, so no other task of its asyncio loop can run.
+    BlocksEventLoop,
     Stopped,
     Uninterruptible,
     Spins,

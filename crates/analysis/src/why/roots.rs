@@ -22,6 +22,8 @@ pub(super) struct Judge<'g, 'a> {
     /// For each process: whether a thread of it works, and whether one can be given work from outside.
     is_busy: Vec<bool>,
     is_listening: Vec<bool>,
+    /// Some thread waits for a client, a terminal or the like.
+    is_serving: bool,
     lacks_ranks: bool,
 }
 
@@ -44,6 +46,21 @@ impl Node<'_> {
             "pause" => Some(u64::MAX),
             _ => sleeps.then(|| wait.timeout_ms.unwrap_or(u64::MAX)),
         }
+    }
+
+    fn waits_for_server(&self) -> bool {
+        self.syscall() == "connect" || self.thread.wait.iter().flat_map(|wait| &wait.on).any(|on| on.on_server)
+    }
+
+    fn blocks_event_loop(&self) -> bool {
+        let is_in = |function: &str, file: &str| {
+            self.thread.frames.iter().position(|frame| {
+                frame.function.as_deref() == Some(function) && frame.file.as_ref().is_some_and(|it| it.ends_with(file))
+            })
+        };
+        // A callback may run another loop, which is then the one that waits.
+        let (callback, turn) = (is_in("_run", "/asyncio/events.py"), is_in("_run_once", "/asyncio/base_events.py"));
+        self.activity == Activity::Still && callback.is_some() && callback < turn
     }
 
     fn is_parked(&self) -> bool {
@@ -74,6 +91,7 @@ impl<'g, 'a> Judge<'g, 'a> {
             is_anything_busy: graph.is_anything_busy(),
             is_busy: any(|node| node.is_busy()),
             is_listening: any(|node| node.is_listening()),
+            is_serving: graph.nodes.iter().any(|node| node.is_listening() && !node.waits_for_server()),
             lacks_ranks: !ranks::unread(graph).is_empty(),
             graph,
         }
@@ -111,8 +129,14 @@ impl<'g, 'a> Judge<'g, 'a> {
             }
             Some(Urgency::Prompt) => self.needed_now(node, waiters)?,
             _ if self.is_anything_moving => return None,
-            Some(Urgency::Completion) => self.fault(node).or_else(|| self.needed_to_finish(id, waiters))?,
-            _ => self.fault(node).or_else(|| self.alone(node))?,
+            Some(Urgency::Completion) => {
+                self.fault(node).or_else(|| self.needed_to_finish(id, waiters)).or_else(|| not_idle(node, true))?
+            }
+            _ => {
+                // A server's helper threads keep connections open as a matter of course.
+                let matters = !self.is_serving || node.thread.tid == node.process.pid;
+                self.fault(node).or_else(|| self.alone(node)).or_else(|| not_idle(node, matters))?
+            }
         };
         // One look cannot tell a long wait from a short one.
         let is_watched = node.activity != Activity::Unwatched;
@@ -194,6 +218,11 @@ impl<'g, 'a> Judge<'g, 'a> {
             // A plain Lock also serves as a signal between threads.
             Some(Kind::Python(Awaited::Lock)) if !node.is_unwakeable => None,
             Some(kind) if kind.urgency() == Urgency::Prompt => Some((sure_if(node.is_unwakeable), Cause::OwnerUnknown)),
+            Some(Kind::Python(Awaited::QueueJoin | Awaited::QueuePut | Awaited::Barrier | Awaited::PoolResult))
+                if node.is_unwakeable =>
+            {
+                Some((Verdict::Stuck, Cause::Unwakeable))
+            }
             // A signal handler may post a semaphore or write to a pipe, and many programs end that way.
             _ if node.is_unwakeable => {
                 Some((sure_if(!node.is_parked() && node.native_via() != Some(Via::Poll)), Cause::Unwakeable))
@@ -237,6 +266,21 @@ impl<'g, 'a> Judge<'g, 'a> {
             }
         }
         findings
+    }
+}
+
+/// A wait that holds up no thread that we see, and yet may not be a wait for work.
+fn not_idle<'a>(node: &Node, matters: bool) -> Option<Judgement<'a>> {
+    let is_long = node.sleep_ms().is_some_and(|ms| ms >= LONG_SLEEP_MS);
+    match node.syscall() {
+        _ if node.blocks_event_loop() => {
+            Some((if is_long { Verdict::Stuck } else { Verdict::Unknown }, Cause::BlocksEventLoop))
+        }
+        _ if !matters => None,
+        _ if node.waits_for_server() => Some((Verdict::Unknown, Cause::Server)),
+        // As of a named pipe that nobody else has opened.
+        "open" | "openat" | "openat2" => Some((Verdict::Unknown, Cause::Blocked)),
+        _ => None,
     }
 }
 

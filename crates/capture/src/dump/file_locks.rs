@@ -27,9 +27,9 @@ impl FileLocks {
         let table = self.0.get_or_init(|| std::fs::read_to_string("/proc/locks").unwrap_or_default());
         let is_alive = |pid: &u32| Dir::of(*pid).is_ok_and(|dir| super::process::live_thread(&dir).is_ok());
         Some(Blocker {
-            via: Via::FileLock,
             name: process.link(&format!("fd/{}", fd as i32)).ok(),
             holders: holder(table, pid, inode).filter(is_alive).map(Holder::Process).into_iter().collect(),
+            ..Blocker::new(Via::FileLock)
         })
     }
 }

@@ -77,7 +77,7 @@ pub fn blocker(space: &AddressSpace, ids: &Ids, syscall: &Syscall, frames: &[Fra
         None => Holder::Exited(tid),
     };
     let name = (via != Via::Join).then(|| space.variable_at(start).unwrap_or_else(|| format!("{start:#x}")));
-    Some(Blocker { via, name, holders: owner.map(holder).into_iter().collect() })
+    Some(Blocker { name, holders: owner.map(holder).into_iter().collect(), ..Blocker::new(via) })
 }
 
 impl Futex<'_> {

@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 
 use model::{Memory, Name};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use sys::UnixPeers;
 use sys::proc::{Dir, Protocol, Socket, Syscall};
 
@@ -15,7 +15,12 @@ const MOST_LISTED: usize = 3;
 pub struct Objects<'a> {
     process: &'a Dir,
     sockets: OnceCell<FxHashMap<u64, Socket>>,
+    listening_ports: OnceCell<FxHashSet<String>>,
     unix_peers: OnceCell<Option<UnixPeers>>,
+}
+
+fn port(socket: &Socket) -> &str {
+    socket.local.rsplit(':').next().unwrap_or_default()
 }
 
 /// The inode in a link such as `pipe:[123]`.
@@ -25,7 +30,7 @@ pub fn inode_in(link: &str, kind: &str) -> Option<u64> {
 
 impl<'a> Objects<'a> {
     pub fn new(process: &'a Dir) -> Self {
-        Self { process, sockets: OnceCell::new(), unix_peers: OnceCell::new() }
+        Self { process, sockets: OnceCell::new(), listening_ports: OnceCell::new(), unix_peers: OnceCell::new() }
     }
 
     /// What the call waits on, through an epoll instance too.
@@ -49,6 +54,21 @@ impl<'a> Objects<'a> {
         let remote = socket.remote.as_ref()?;
         let mirrors = |other: &&Socket| other.local == *remote && other.remote.as_ref() == Some(&socket.local);
         self.sockets().values().find(mirrors).map(|other| other.inode).filter(|&inode| inode != 0)
+    }
+
+    /// Whether the socket was connected to a server, as opposed to listening or accepted. Nothing for one of a pair.
+    pub fn is_client(&self, inode: u64) -> Option<bool> {
+        let socket = self.sockets().get(&inode)?;
+        if socket.protocol == Protocol::Unix {
+            // An accepted socket bears its listener's path.
+            let has_named_peer = || self.sockets().get(&self.peer(inode)?).filter(|peer| !peer.local.is_empty());
+            return if socket.local.is_empty() { has_named_peer().map(|_| true) } else { Some(false) };
+        }
+        let ports = self.listening_ports.get_or_init(|| {
+            let listeners = self.sockets().values().filter(|it| it.listening && it.protocol == Protocol::Tcp);
+            listeners.map(|listener| port(listener).into()).collect()
+        });
+        Some(socket.remote.is_some() && !ports.contains(port(socket)))
     }
 
     pub fn of(&self, syscall: &Syscall, memory: &dyn Memory) -> Option<String> {

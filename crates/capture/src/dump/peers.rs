@@ -48,7 +48,7 @@ impl Ends {
         for (index, (thread, reading)) in process.threads.iter_mut().zip(readings).enumerate() {
             let (Some(wait), Some(call)) = (&mut thread.wait, &reading.syscall) else { continue };
             match &wait.on {
-                Some(Blocker { via: Via::FileLock, name: Some(link), holders }) if holders.is_empty() => {
+                Some(Blocker { via: Via::FileLock, name: Some(link), holders, .. }) if holders.is_empty() => {
                     ends.wanted.push((index, vec![End { link: link.clone(), direction: Direction::Neither }]));
                 }
                 Some(_) => {}
@@ -94,10 +94,13 @@ fn channels(live: &LiveProcess, objects: &Objects, reading: &Reading, call: &Sys
     let is_in_pipe =
         || live.reader.process.thread(reading.tid).and_then(|t| t.wait_channel()).is_ok_and(|at| at.contains("pipe"));
     let mut blocker = Blocker::new(Via::Poll);
-    let mut wanted = Vec::new();
+    let (mut wanted, mut on_server, mut on_others) = (Vec::new(), false, false);
     for &(fd, direction) in &descriptors {
         let link = process.link(&format!("fd/{fd}")).unwrap_or_default();
         let opposite = if direction == Direction::In { Direction::Out } else { Direction::In };
+        let is_client = inode_in(&link, "socket").and_then(|inode| objects.is_client(inode));
+        on_server |= is_client == Some(true);
+        on_others |= is_client == Some(false) || link.starts_with('/');
         let (vias, end) = match inode_in(&link, "socket") {
             _ if direction == Direction::Neither => return None,
             Some(inode) => {
@@ -119,6 +122,8 @@ fn channels(live: &LiveProcess, objects: &Objects, reading: &Reading, call: &Sys
     }
     if descriptors.is_empty() || calls::is_cut(&descriptors) {
         blocker.holders = vec![Holder::Outside];
+    } else {
+        blocker.on_server = on_server && !on_others;
     }
     Some((blocker, wanted))
 }

@@ -34,7 +34,7 @@ const NATIVE: [Expected; 26] = [
     ("lock-order-beside-work", "deadlock", Some("mutex")),
 ];
 
-const PYTHON: [Expected; 7] = [
+const PYTHON: [Expected; 10] = [
     ("rlock-order", "deadlock", Some("rlock")),
     ("plain-lock-order", "deadlock", Some("lock")),
     ("holder-sleeps", "stuck", Some("rlock")),
@@ -42,6 +42,9 @@ const PYTHON: [Expected; 7] = [
     ("gil-held-asleep", "stuck", Some("gil")),
     ("pool-waits-for-itself", "deadlock", Some("future")),
     ("child-fills-pipe", "deadlock", Some("pipe")),
+    ("event-loop-blocked", "stuck", None),
+    ("task-never-done", "stuck", None),
+    ("pool-worker-died", "stuck", None),
 ];
 
 fn check(case: &Case, (_, verdict, via): Expected, diagnosis: &Value) {
@@ -120,6 +123,24 @@ fn an_owner_that_cannot_be_known_is_not_guessed() {
     check(&case, ("", "stuck", None), &diagnosis);
     assert!(diagnosis["summary"].as_str().unwrap().contains("rwlock table_lock, whose owner cannot be known"));
     assert!(list(&diagnosis, "waits").is_empty());
+}
+
+#[test]
+fn a_wait_for_a_silent_server_is_shown_and_not_called_idle() {
+    let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = server.local_addr().unwrap().to_string();
+    let start = |kind| {
+        let case = Case::python("python3".as_ref(), kind, address.as_ref());
+        Case { target: case.target.settled(), ..case }
+    };
+    in_parallel(["ask-server", "prefetch-from-server"], |kind| {
+        let case = start(kind);
+        let diagnosis = why(&case.target.pid());
+        check(&case, (kind, "unknown", None), &diagnosis);
+        assert!(diagnosis["summary"].as_str().unwrap().contains(&format!("→ {address}: a server")), "{diagnosis:#}");
+    });
+    let text = succeed(&mut stallscope(&["why", &start("serve-beside-a-connection").target.pid()]));
+    assert!(text.starts_with("IDLE") && text.contains("serve_beside_a_connection"), "{text}");
 }
 
 #[test]

@@ -14,6 +14,8 @@ pub enum FoldedError {
     Line(usize),
     #[error("it is UTF-16 text; save it as UTF-8")]
     Utf16,
+    #[error("line {0} has a carriage return inside it; save the file with LF or CRLF line endings")]
+    CarriageReturn(usize),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -35,7 +37,9 @@ impl Profile {
             }
             let line = String::from_utf8_lossy(&bytes);
             let line = line.trim_start_matches('\u{feff}').trim();
-            if line.is_empty() || line.starts_with('#') && !line.contains(';') {
+            if line.contains('\r') {
+                return Err(FoldedError::CarriageReturn(number));
+            } else if line.is_empty() || line.starts_with('#') && !line.contains(';') {
                 continue;
             }
             let (frames, weight) = split_count(line).ok_or(FoldedError::Line(number))?;
@@ -109,5 +113,6 @@ mod tests {
         for text in ["t;a 1\nt;a\n", "t;a 1\nt;a -1\n", "t;a 1\nt;a nan\n"] {
             assert!(matches!(Profile::from_folded(text.as_bytes()), Err(FoldedError::Line(2))), "{text}");
         }
+        assert!(matches!(Profile::from_folded(&b"t;a 1\rt;b 2\r"[..]), Err(FoldedError::CarriageReturn(1))));
     }
 }

@@ -72,7 +72,7 @@ fn via(kind: Kind) -> &'static str {
         Kind::Python(Awaited::Lock) => "lock",
         Kind::Python(Awaited::RLock) => "rlock",
         Kind::Python(Awaited::Import) => "import",
-        Kind::Python(Awaited::Future | Awaited::QueuedFuture) => "future",
+        Kind::Python(Awaited::Future | Awaited::QueuedFuture | Awaited::PoolResult) => "future",
         Kind::Python(Awaited::Batch) => "dataloader",
         Kind::Gil => "gil",
         Kind::Collective => "collective",

@@ -16,7 +16,7 @@ use crate::terminal::{ALARM, CALM, CAUTION, FAINT, STRONG, Text, count};
 use crate::{dump, words};
 
 const MOST_FINDINGS: usize = 3;
-const MOST_BUSY_ROWS: usize = 5;
+const MOST_ROWS: usize = 5;
 const MOST_HOSTS: usize = 8;
 const MOST_NOTICES: usize = 3;
 
@@ -45,8 +45,12 @@ pub fn write(diagnosis: &Diagnosis, all: bool, out: &mut dyn Write) -> io::Resul
         writeln!(out, "{} (--all).", count(more, "more finding"))?;
     }
     if findings.is_empty() {
-        let busy = (0..diagnosis.nodes.len()).filter(|&id| diagnosis.nodes[id].activity == Activity::Working);
-        shown.extend(rows::list(&narrator, busy.collect(), MOST_BUSY_ROWS, out)?);
+        // Where an idle job waits tells its owner at a glance whether it ought to.
+        let is_telling = |&id: &Id| match diagnosis.verdict {
+            Verdict::Idle => diagnosis.nodes[id].thread.tid == diagnosis.nodes[id].process.pid,
+            _ => diagnosis.nodes[id].activity == Activity::Working,
+        };
+        shown.extend(rows::list(&narrator, (0..diagnosis.nodes.len()).filter(is_telling).collect(), MOST_ROWS, out)?);
     }
 
     let silent = diagnosis.snapshot.failures.iter().filter(|failure| failure.pid.is_none());

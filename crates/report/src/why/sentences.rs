@@ -139,6 +139,10 @@ impl<'d, 'a> Narrator<'d, 'a> {
                 let state = if finding.verdict >= Verdict::Stuck { "" } else { ", which may only be slow" };
                 format!("{share} for {absent}{state}")
             }
+            Cause::Server if waiters.is_empty() && culprits.len() > 1 => {
+                let (name, reason) = (self.name(culprits[0]), self.reason(finding, culprits[0]));
+                format!("{} wait for servers; {name} {reason}", count(culprits.len(), "thread"))
+            }
             _ if waiters.is_empty() && culprits.len() > 1 => {
                 format!("each of {} {}", count(culprits.len(), "thread"), self.reason(finding, culprits[0]))
             }
@@ -279,6 +283,8 @@ impl<'d, 'a> Narrator<'d, 'a> {
                 format!("{}, whose other end only its own process has", blocked())
             }
             Cause::Unwakeable => format!("{}, with no thread left to wake it", blocked()),
+            Cause::Server => format!("{}: a server that is slow to answer, or has no work for it", blocked()),
+            Cause::BlocksEventLoop => format!("blocks its asyncio event loop: it {}", blocked()),
             Cause::Blocked | Cause::AllRanksAgree | Cause::RanksNotRead(_) => blocked(),
             Cause::Stopped if node.thread.state == 't' => "is stopped by a debugger or a tracer".into(),
             Cause::Stopped => "is stopped by a signal, until it gets SIGCONT".into(),
