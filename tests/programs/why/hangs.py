@@ -108,7 +108,7 @@ def tasks_await_each_other():
 def event_loop_blocked():
     async def main():
         announce(os.getpid())
-        time.sleep(1000)  # noqa: ASYNC251
+        time.sleep(1000)  # noqa: ASYNC251 (that is the hang)
 
     asyncio.run(main())
 

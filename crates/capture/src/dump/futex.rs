@@ -20,15 +20,12 @@ const FUTEX_LOCK_PI2: i32 = 13;
 const THREAD_DESCRIPTOR: u64 = 0x900;
 
 /// Parts of the names of functions that take a lock which records no owner.
-const OWNERLESS_MUTEXES: [&str; 7] = [
-    "Mutex>::lock_contended",
-    "Mutex::lock_contended",
-    "RawMutex::lock_slow",
-    "RawMutex>::lock_slow",
-    "Mutex::LockSlow",
-    "__cxa_guard_acquire",
-    "pthread_once",
-];
+const OWNERLESS_MUTEXES: [&str; 4] =
+    ["Mutex>::lock_contended", "Mutex::lock_contended", "__cxa_guard_acquire", "pthread_once"];
+/// The same for locks whose waiters each park on a word of their own: parking_lot's, and Java's monitors.
+const PARKING_MUTEXES: [&str; 3] = ["RawMutex::lock_slow", "RawMutex>::lock_slow", "ObjectMonitor::enter"];
+/// How many frames may lie between such a function and the system call.
+const PARKING_DEPTH: usize = 8;
 const RWLOCKS: [&str; 5] =
     ["pthread_rwlock_", "read_contended", "write_contended", "lock_exclusive_slow", "lock_shared_slow"];
 const CONDITIONS: [&str; 4] = ["pthread_cond_", "sem_wait", "sem_timedwait", "pthread_barrier_"];
@@ -54,12 +51,16 @@ pub fn blocker(space: &AddressSpace, ids: &Ids, syscall: &Syscall, frames: &[Fra
     let futex = Futex { memory: space, address, command, expected: expected as u32 };
     let is_shared = space.mapping_at(address).is_some_and(|mapping| mapping.shared);
 
-    let innermost = frames.iter().take_while(|frame| !frame.is_python()).filter(|frame| !frame.inlined).take(3);
-    let is_in = |names: &[&str]| {
-        let mut functions = innermost.clone().filter_map(|frame| frame.function.as_deref());
+    let native = frames.iter().take_while(|frame| !frame.is_python()).filter(|frame| !frame.inlined);
+    let is_within = |depth, names: &[&str]| {
+        let mut functions = native.clone().take(depth).filter_map(|frame| frame.function.as_deref());
         functions.any(|function| names.iter().any(|name| function.contains(name)))
     };
+    let is_in = |names| is_within(3, names);
     let lock = match () {
+        _ if is_within(PARKING_DEPTH, &PARKING_MUTEXES) => {
+            return Some(Blocker::new(Via::Mutex));
+        }
         _ if is_in(&CONDITIONS) => None,
         _ if is_in(&OWNERLESS_MUTEXES) => Some((Via::Mutex, address, None)),
         _ if is_in(&RWLOCKS) => futex.rwlock().or(Some((Via::RwLock, address, None))),

@@ -126,6 +126,15 @@ fn an_owner_that_cannot_be_known_is_not_guessed() {
 }
 
 #[test]
+fn a_lock_that_parks_its_waiters_is_no_wait_for_work() {
+    let scratch = Scratch::new();
+    let program = scratch.compile("tests/programs/why/parked.cpp", "");
+    let target = Target::ready(&mut Command::new(program)).settled();
+    let diagnosis = why(&target.pid());
+    assert!(diagnosis["summary"].as_str().unwrap().contains("mutex, whose owner cannot be known"), "{diagnosis:#}");
+}
+
+#[test]
 fn a_wait_for_a_silent_server_is_shown_and_not_called_idle() {
     let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let address = server.local_addr().unwrap().to_string();

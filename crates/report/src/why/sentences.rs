@@ -13,6 +13,15 @@ use crate::words;
 /// How many members of a cycle its headline names.
 const LONGEST_NAMED_CYCLE: usize = 4;
 
+/// What the thread's runtime keeps to itself.
+fn unread_waits(node: &Node) -> Option<&'static str> {
+    node.thread.frames.iter().find_map(|frame| match frame.function.as_deref()? {
+        "runtime.mstart" | "runtime.mcall" => Some("goroutines are not read"),
+        "Unsafe_Park" => Some("the locks of java.util.concurrent are not read"),
+        _ => None,
+    })
+}
+
 pub struct Narrator<'d, 'a> {
     pub diagnosis: &'d Diagnosis<'a>,
     has_processes: bool,
@@ -64,9 +73,12 @@ impl<'d, 'a> Narrator<'d, 'a> {
                 format!("{working} of {} {verb} busy, and nobody is held up", count(nodes.len(), "thread"))
             }
             (Verdict::Progressing, _) => "the job moves on with little processor time, and nobody is held up".into(),
-            (Verdict::Idle, Some(span)) => {
-                format!("every thread waits for work, and nobody is held up (watched for {span})")
-            }
+            (Verdict::Idle, Some(span)) => match nodes.iter().find_map(unread_waits) {
+                Some(unread) => {
+                    format!("every thread waits, and none is seen to be held up; {unread} (watched for {span})")
+                }
+                None => format!("every thread waits for work, and nobody is held up (watched for {span})"),
+            },
             (_, None) => "no deadlock is visible, and one look cannot tell whether the job moves".into(),
             _ => format!("what was read is idle, but {}", self.failures()),
         }
