@@ -59,6 +59,12 @@ static void announce(void) {
 
 THREAD(forwards, culprit(0); LOCK(first_lock); advance(); await_step(2); LOCK(second_lock))
 THREAD(backwards, culprit(1); LOCK(second_lock); advance(); await_step(2); LOCK(first_lock))
+THREAD(retries_first, for (struct timespec until;;) {
+    clock_gettime(CLOCK_REALTIME, &until);
+    until.tv_sec += until.tv_nsec >= 800000000;
+    until.tv_nsec = (until.tv_nsec + 200000000) % 1000000000;
+    if (!pthread_mutex_timedlock(&first_lock, &until)) break;
+})
 THREAD(wants_first, LOCK(first_lock))
 THREAD(holds_second_wants_first, LOCK(second_lock); advance(); LOCK(first_lock))
 THREAD(wants_second, LOCK(second_lock))
@@ -136,6 +142,7 @@ int main(int argc, char **argv) {
     KIND("lock-order-beside-work") { start(forwards); start(backwards); await_step(2); start(computes); }
     KIND("relock") { culprit(0); LOCK(first_lock); announce(); LOCK(first_lock); }
     KIND("holder-paused") { hold_and_want(holds_and_pauses, wants_first); start(heartbeat); }
+    KIND("timed-retries") hold_and_want(holds_and_pauses, retries_first);
     KIND("holder-naps") hold_and_want(holds_and_naps, wants_first);
     KIND("robust") { init_first_lock(PTHREAD_MUTEX_ROBUST, PTHREAD_PRIO_NONE); hold_and_want(holds_and_pauses, wants_first); }
     KIND("inheriting") { init_first_lock(PTHREAD_MUTEX_STALLED, PTHREAD_PRIO_INHERIT); hold_and_want(holds_and_pauses, wants_first); }

@@ -63,6 +63,18 @@ def holder_sleeps():
     first.acquire()
 
 
+def counted_retries():
+    def hold():
+        with first:
+            announce(threading.get_native_id())
+            time.sleep(1000)
+
+    start(hold)
+    for _ in itertools.count():
+        if first.acquire(timeout=0.3):
+            first.release()
+
+
 def gil_against_mutex():
     releasing, holding = ctypes.CDLL(sys.argv[2]), ctypes.PyDLL(sys.argv[2])
     thread = start(releasing.lock_then_take_gil)

@@ -27,13 +27,18 @@ pub enum Activity {
     Working,
 }
 
+/// Whether the timeout of the thread's wait accounts for all its wakeups.
+pub(super) fn wakes_only_by_timeout(process: &Process, thread: &Thread) -> bool {
+    let timeout = thread.wait.as_ref().and_then(|wait| wait.timeout_ms);
+    let (Some(watch), Some(motion), Some(timeout)) = (process.watch, thread.motion, timeout) else { return false };
+    let timeouts = motion.span_ms.max(watch.duration_ms) / timeout.max(1);
+    motion.wakeups <= timeouts.saturating_add(2).saturating_mul(RUNS_PER_TIMEOUT)
+}
+
 impl Activity {
     pub fn of(process: &Process, thread: &Thread) -> Self {
         let (Some(watch), Some(motion)) = (process.watch, thread.motion) else { return Self::Unwatched };
         let span_ms = motion.span_ms.max(watch.duration_ms).max(1);
-        let timeout = thread.wait.as_ref().and_then(|wait| wait.timeout_ms);
-        let timeouts =
-            timeout.map(|timeout| (span_ms / timeout.max(1)).saturating_add(2).saturating_mul(RUNS_PER_TIMEOUT));
         let waits_for_gil = thread.python.as_ref().is_some_and(|python| python.gil == Some(Gil::Waits));
         let is_in_pool = || {
             let module = |frame: &Frame| SPINNING_POOLS.iter().any(|pool| frame.module.starts_with(pool));
@@ -47,7 +52,7 @@ impl Activity {
             _ if motion.wakeups == 0 && motion.running_looks == 0 && !motion.changed => Self::Still,
             _ if waits_for_gil && motion.same_wait && !motion.changed => Self::Polling,
             _ if motion.cpu_us / span_ms >= 10 * BUSY_PERCENT => Self::Working,
-            _ if !motion.changed && timeouts.is_some_and(|timeouts| motion.wakeups <= timeouts) => Self::Polling,
+            _ if !motion.changed && wakes_only_by_timeout(process, thread) => Self::Polling,
             _ => Self::Ticking,
         }
     }

@@ -3,6 +3,7 @@
 use model::python::{Awaited, Gil, Owner, PythonWait};
 use model::{Blocker, Holder, Via};
 
+use super::activity::wakes_only_by_timeout;
 use super::graph::Graph;
 use super::{Activity, Id, Kind, Need};
 
@@ -27,9 +28,14 @@ fn need(graph: &Graph, id: Id, gil_holders: &[Vec<Id>]) -> Option<Need> {
     let python = thread.python.as_ref();
     let python_wait = python.and_then(|python| python.wait.as_ref());
     // A DataLoader wakes now and then to check on its workers.
-    let is_for_batch = python_wait.is_some_and(|wait| wait.on == Awaited::Batch) && node.activity == Activity::Ticking;
-    let is_steady =
-        (node.activity.stands_still() || is_for_batch) && thread.motion.is_none_or(|motion| motion.same_wait);
+    let is_for_batch = python_wait.is_some_and(|wait| wait.on == Awaited::Batch);
+    // So does a thread that tries for a lock with a timeout, and each new deadline changes its stack.
+    let is_for_lock = matches!(node.native_via(), Some(Via::Mutex | Via::RwLock))
+        || python_wait.is_some_and(|wait| matches!(wait.on, Awaited::Lock | Awaited::RLock) && wait.owner.is_some());
+    let is_retrying = is_for_lock && wakes_only_by_timeout(node.process, thread);
+    let stands_still =
+        node.activity.stands_still() || node.activity == Activity::Ticking && (is_for_batch || is_retrying);
+    let is_steady = stands_still && thread.motion.is_none_or(|motion| motion.same_wait);
     if !is_steady || matches!(thread.state, 'T' | 't') && node.activity != Activity::Unwatched {
         return None;
     }

@@ -5,11 +5,12 @@ use super::*;
 /// The kind, its verdict, and the `via` of a wait that must lead to a culprit.
 type Expected = (&'static str, &'static str, Option<&'static str>);
 
-const NATIVE: [Expected; 26] = [
+const NATIVE: [Expected; 27] = [
     ("lock-order", "deadlock", Some("mutex")),
     ("relock", "deadlock", Some("mutex")),
     ("holder-paused", "stuck", Some("mutex")),
     ("holder-naps", "stuck", Some("mutex")),
+    ("timed-retries", "stuck", Some("mutex")),
     ("robust", "stuck", Some("mutex")),
     ("inheriting", "stuck", Some("mutex")),
     ("chain", "stuck", Some("mutex")),
@@ -34,10 +35,11 @@ const NATIVE: [Expected; 26] = [
     ("lock-order-beside-work", "deadlock", Some("mutex")),
 ];
 
-const PYTHON: [Expected; 10] = [
+const PYTHON: [Expected; 11] = [
     ("rlock-order", "deadlock", Some("rlock")),
     ("plain-lock-order", "deadlock", Some("lock")),
     ("holder-sleeps", "stuck", Some("rlock")),
+    ("counted-retries", "stuck", Some("rlock")),
     ("gil-against-mutex", "deadlock", Some("gil")),
     ("gil-held-asleep", "stuck", Some("gil")),
     ("pool-waits-for-itself", "deadlock", Some("future")),
@@ -68,7 +70,7 @@ fn check_live(case: Case, expected: Expected) {
 fn native_hangs() {
     let scratch = Scratch::new();
     let program = scratch.compile(HANGS, "-g -w");
-    for batch in NATIVE.chunks(13) {
+    for batch in NATIVE.chunks(14) {
         in_parallel(batch, |&expected| check_live(Case::native(&program, expected.0), expected));
     }
 }
