@@ -40,7 +40,6 @@ pub struct Segment {
 
 unsafe extern "C" {
     pub fn __cxa_atexit(run: extern "C" fn(*mut c_void), argument: *mut c_void, library: *mut c_void) -> c_int;
-    pub fn __register_atfork(before: usize, parent: usize, child: extern "C" fn(), library: *mut c_void) -> c_int;
     pub fn close(fd: c_int) -> c_int;
     pub fn dlclose(handle: *mut c_void) -> c_int;
     pub fn dlerror() -> *const c_char;

@@ -111,6 +111,18 @@ fn a_program_without_a_gpu_is_left_as_it_is() {
 }
 
 #[test]
+fn children_built_with_musl_or_a_sanitizer_start() {
+    if lacks_tools() || lacks_program("musl-gcc") {
+        return;
+    }
+    let scratch = Scratch::new();
+    for compiler in ["musl-gcc", "gcc -fsanitize=address"] {
+        scratch.shell(&format!("{compiler} -pthread -o guest \"$REPO/tests/programs/gpu/guest.c\""));
+        assert_eq!(succeed(probed().arg(scratch.path("guest"))), "found by a thread\n", "{compiler}");
+    }
+}
+
+#[test]
 fn run_is_the_command_and_leaves_nothing_behind() {
     if lacks_tools() {
         return;

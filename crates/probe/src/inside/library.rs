@@ -5,6 +5,7 @@ use core::ffi::{CStr, c_char, c_void};
 use core::mem::MaybeUninit;
 use core::sync::atomic::AtomicU64;
 
+use super::guests;
 use crate::os;
 use crate::shared::ring::Word;
 
@@ -39,7 +40,7 @@ impl Library {
 
     /// Leaves the reason for a failure in `dlerror`.
     pub fn look_up(self, name: *const c_char) -> u64 {
-        let found = glibc_dlsym().map_or(0, |dlsym| dlsym(self.0, name));
+        let found = libc_dlsym().map_or(0, |dlsym| dlsym(self.0, name));
         // Not a tail call: `RTLD_NEXT` must count from this library.
         core::hint::black_box(found)
     }
@@ -87,11 +88,14 @@ pub fn remembered(place: &AtomicU64, find: impl FnOnce() -> Option<u64>) -> Opti
     Some(place.get()).filter(|&address| address != 0).or_else(|| find().inspect(|&address| place.set(address)))
 }
 
-fn glibc_dlsym() -> Option<extern "C" fn(u64, *const c_char) -> u64> {
+fn libc_dlsym() -> Option<extern "C" fn(u64, *const c_char) -> u64> {
     static ADDRESS: AtomicU64 = AtomicU64::new(0);
     let next = Library::NEXT.0 as *mut c_void;
-    // SAFETY: both names end in NUL.
-    let find = || found(unsafe { os::dlvsym(next, c"dlsym".as_ptr(), c"GLIBC_2.2.5".as_ptr()) } as u64);
+    let find = || match guests::is_musl() {
+        true => guests::in_musl(c"dlsym"),
+        // SAFETY: both names end in NUL.
+        false => found(unsafe { os::dlvsym(next, c"dlsym".as_ptr(), c"GLIBC_2.2.5".as_ptr()) } as u64),
+    };
     // SAFETY: that is the signature of dlsym.
     remembered(&ADDRESS, find).map(|address| unsafe { core::mem::transmute(address) })
 }

@@ -10,6 +10,7 @@ mod call;
 pub mod callback;
 pub mod cuda;
 mod failure;
+mod guests;
 mod intern;
 mod ledger;
 mod library;
@@ -75,15 +76,20 @@ impl Probe {
         if OFF.load(Relaxed) {
             return None;
         }
-        let Some(probe) = Self::create() else {
+        // Only glibc has it. Under another C library, calls pass through.
+        let register_atfork = library::Library::NEXT.symbol(c"__register_atfork");
+        let Some((register_atfork, probe)) = register_atfork.and_then(|register| Some((register, Self::create()?)))
+        else {
             OFF.store(PROBE.load(Acquire).is_null(), Relaxed);
             return Self::current();
         };
         let won = PROBE.compare_exchange(null_mut(), core::ptr::from_ref(probe).cast_mut(), AcqRel, Acquire).is_ok();
         if won {
             probe.shared().header.magic.set(MAGIC);
-            // SAFETY: the handler is code of a preloaded library, which stays loaded.
-            unsafe { os::__register_atfork(0, 0, after_fork, null_mut()) };
+            type Register =
+                extern "C" fn(before: usize, parent: usize, child: extern "C" fn(), library: usize) -> c_int;
+            // SAFETY: that is its signature, and the handler is code of a preloaded library, which stays loaded.
+            unsafe { core::mem::transmute::<u64, Register>(register_atfork)(0, 0, after_fork, 0) };
         } else {
             probe.let_go();
         }
@@ -161,6 +167,11 @@ extern "C" fn after_fork() {
 /// Keeps the compiler from taking the library's code for dead when Cargo builds the crate.
 #[cfg(not(preload))]
 #[doc(hidden)]
-pub fn entry_points() -> [u64; 3] {
-    [arch::dlsym as *const () as u64, threads::pthread_create as *const () as u64, arch::thunk(0)]
+pub fn entry_points() -> [u64; 4] {
+    [
+        arch::dlsym as *const () as u64,
+        threads::pthread_create as *const () as u64,
+        guests::__asan_default_options as *const () as u64,
+        arch::thunk(0),
+    ]
 }
