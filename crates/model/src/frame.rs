@@ -119,12 +119,6 @@ pub enum End {
     Stopped(String),
 }
 
-impl End {
-    pub fn is_complete(&self) -> bool {
-        *self == Self::Complete
-    }
-}
-
 impl From<String> for End {
     fn from(text: String) -> Self {
         if text == "complete" { Self::Complete } else { Self::Stopped(text) }

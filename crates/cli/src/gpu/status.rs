@@ -28,7 +28,9 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let (pid, mut status) = match super::find(arguments.pid, &Arc::default())? {
         Some(mut probe) => (probe.pid, probe.status(arguments.recent)),
         None => {
-            (arguments.pid, Status { notices: vec![Error::Unused(arguments.pid).to_string()], ..Status::default() })
+            let mut status = Status { notices: vec![Error::Unused(arguments.pid).to_string()], ..Status::default() };
+            status.events.poller_asleep = true;
+            (arguments.pid, status)
         }
     };
     let devices = devices().unwrap_or_else(|| {

@@ -47,6 +47,28 @@ fn a_snapshot_comes_back_whole_and_files_share_their_stacks() {
     assert!(Arc::ptr_eq(&first.processes[0].threads[0].frames, &second.processes[1].threads[0].frames));
 }
 
+/// A field that was renamed or dropped would be skipped without a word.
+#[test]
+fn nothing_in_the_sample_of_version_1_is_lost() {
+    use serde_json::Value;
+    fn is_kept(old: &Value, new: &Value) -> bool {
+        match (old, new) {
+            (Value::Object(old), _) => old.iter().all(|(name, value)| is_kept(value, &new[name])),
+            (Value::Array(old), Value::Array(new)) => {
+                old.len() == new.len() && old.iter().zip(new).all(|(old, new)| is_kept(old, new))
+            }
+            _ => old == new,
+        }
+    }
+    let records = |file: &[u8]| -> Vec<Value> {
+        serde_json::Deserializer::from_reader(GzDecoder::new(file)).into_iter().skip(1).map(Result::unwrap).collect()
+    };
+    let sample = include_bytes!("../../../../tests/samples/snapshot-v1.snap");
+    let (old, new) = (records(sample), records(&saved(&read(sample).unwrap())));
+    assert_eq!(old.len(), new.len());
+    old.iter().zip(&new).for_each(|(old, new)| assert!(is_kept(old, new), "{old}\nbecame\n{new}"));
+}
+
 #[test]
 fn every_cut_is_an_error_or_a_marked_part() {
     let whole = job(12);

@@ -171,12 +171,6 @@ impl Entry {
         self.c_symbol.starts_with("cl")
     }
 
-    /// Whether the call does nothing but wait for the device.
-    pub fn is_sync(&self) -> bool {
-        self.name().ends_with("Synchronize")
-            || matches!(self.role, Role::OpenCl(OpenCl::Finish | OpenCl::WaitForEvents))
-    }
-
     pub fn task(&self) -> Option<Task> {
         match self.role {
             Role::Cuda(Cuda::Launch(_)) | Role::Legacy(Legacy::Launch) => Some(Task::Kernel),
