@@ -26,6 +26,8 @@ fn kernel_core(scratch: &Scratch, mut target: Target) -> Option<PathBuf> {
     if lacks(pattern.starts_with("core") && !pattern.contains('/'), "a core_pattern such as `core`") {
         return None;
     }
+    // `wait` would close it, and a thread that reads it might wake before the signal comes.
+    let _input = target.child.stdin.take();
     signal("ABRT", &target.pid());
     target.child.wait().unwrap();
     let mut files = std::fs::read_dir(scratch.path("")).unwrap().flatten();

@@ -139,9 +139,13 @@ impl Frame {
         let is_plain = field::<u32>(file, layout.string_state) & COMPACT_ASCII == COMPACT_ASCII;
         let ending = if is_plain { word(file, layout.string_ascii - 8 + word(file, layout.object_body)) } else { 0 };
         let first_line = u64::from(field::<u32>(self.code, layout.code_first_line));
-        let sizes = first_line << 32 ^ word(lines, layout.object_body) ^ file << 12;
-        let contents = ending.wrapping_add(word(lines, layout.bytes_data).rotate_left(29)).wrapping_add(sizes);
-        place ^ word(name, layout.object_body + 8) ^ contents.wrapping_mul(SPREAD)
+        let sizes = first_line ^ word(lines, layout.object_body) << 32;
+        // Each part is spread on its own, or a step in one could cancel a step in another: `a2.py:3` and `a3.py:4`.
+        let contents = ending.wrapping_mul(SPREAD).rotate_left(21)
+            ^ word(lines, layout.bytes_data).wrapping_mul(SPREAD).rotate_left(42)
+            ^ sizes.wrapping_mul(SPREAD)
+            ^ file.rotate_left(11);
+        place ^ word(name, layout.object_body + 8) ^ contents
     }
 
     pub fn describe(&self, probe: &Probe) -> PythonFrame {
