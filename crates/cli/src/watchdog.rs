@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use analysis::why::{Activity, Diagnosis, Verdict, diagnose};
 use anyhow::Context;
 use capture::dump::{Dumper, Options, Pause, Target};
-use model::Snapshot;
+use model::{Snapshot, Thread};
 use report::terminal;
 use sys::signals;
 
@@ -134,7 +134,9 @@ impl Watchdog {
 fn is_stalled(diagnosis: &Diagnosis) -> bool {
     let has_turnover = diagnosis.snapshot.processes.iter().any(|process| process.watch.is_some_and(|it| it.turnover));
     let moves = |node: &analysis::why::Node| {
-        node.activity == Activity::Working || node.thread.motion.is_some_and(|motion| motion.changed)
+        // Without a timeout, only something that came can have woken it.
+        let was_woken = node.activity == Activity::Ticking && !is_timed(node.thread);
+        node.activity == Activity::Working || was_woken || node.thread.motion.is_some_and(|motion| motion.changed)
     };
     match diagnosis.verdict {
         Verdict::Stuck | Verdict::Deadlock => true,
@@ -149,10 +151,11 @@ fn moved_unseen(previous: &Snapshot, diagnosis: &Diagnosis) -> bool {
     let [moved, ran] =
         [&movement.moved, &movement.ran].map(|list| list.iter().map(|it| it.tid).collect::<HashSet<_>>());
     let mut still = diagnosis.nodes.iter().filter(|node| node.activity == Activity::Still).map(|node| node.thread);
-    still.any(|thread| {
-        let is_timed = thread.wait.as_ref().is_some_and(|wait| wait.timeout_ms.is_some());
-        moved.contains(&thread.tid) || (ran.contains(&thread.tid) && !is_timed)
-    })
+    still.any(|thread| moved.contains(&thread.tid) || (ran.contains(&thread.tid) && !is_timed(thread)))
+}
+
+fn is_timed(thread: &Thread) -> bool {
+    thread.wait.as_ref().is_some_and(|wait| wait.timeout_ms.is_some())
 }
 
 fn held_up(diagnosis: &Diagnosis) -> Vec<u32> {
