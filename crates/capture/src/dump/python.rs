@@ -117,10 +117,14 @@ impl PythonReader {
 
     /// Of a thread that runs, a value counts if it reads the same twice, in a call that is still in progress.
     fn keep_steady_locals(&self, memory: &dyn Memory, chains: &Chains, stack: &mut PythonStack) {
+        const MOST_WALKS: usize = 16;
         let mut first = std::mem::take(&mut stack.locals);
         let mut in_progress = FxHashSet::default();
         for (state, then) in &chains.states {
-            let now = self.interpreter.walk_quickly(memory, state.address).unwrap_or_default();
+            // A torn walk ends nowhere, or at another root.
+            let mut walks = (0..MOST_WALKS).filter_map(|_| self.interpreter.walk_quickly(memory, state.address));
+            let root = |chain: &Chain| chain.links.last().map(|link| link.address);
+            let now = walks.find(|now| root(now) == root(then)).unwrap_or_default();
             for (then, now) in then.links.iter().rev().zip(now.links.iter().rev()) {
                 in_progress.extend(((then.address, then.code) == (now.address, now.code)).then_some(now.address));
                 if then != now {
