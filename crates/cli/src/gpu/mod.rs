@@ -14,13 +14,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::bail;
 use capture::dump::tree::descendants;
-use capture::gpu::{Error, Probe};
+use capture::gpu::{Error, LIBRARY, Probe, has_library};
 use capture::space::Modules;
 
 use crate::output;
 
 /// How often a client empties its buffer.
 const POLL: Duration = Duration::from_millis(2);
+/// How long the loader is given to map the probe.
+const LOADING: Duration = Duration::from_millis(300);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -53,6 +55,7 @@ fn find(pid: u32, modules: &Arc<Modules>) -> anyhow::Result<Option<Probe>> {
     let mut below: Vec<_> = descendants(pid).into_iter().filter_map(|pid| Probe::find(pid, modules).ok()?).collect();
     match (&below[..], error) {
         ([], Error::Unused(_)) => Ok(None),
+        ([], _) if soon_has_probe(pid) => Ok(None),
         ([], error) => Err(error.into()),
         ([only], _) => {
             output::note(&format!("process {pid} makes no GPU calls, so this is of process {} under it", only.pid));
@@ -80,6 +83,17 @@ fn wait_for(pid: u32, deadline: Option<Instant>) -> anyhow::Result<Option<Probe>
         };
     }
     Ok(probe)
+}
+
+/// A process that is starting, or calling `exec`, is without the probe for a moment.
+fn soon_has_probe(pid: u32) -> bool {
+    let deadline = Instant::now() + LOADING;
+    loop {
+        match has_library(pid, &[LIBRARY]) {
+            Ok(false) if Instant::now() < deadline => std::thread::sleep(POLL),
+            found => return found.unwrap_or(false),
+        }
+    }
 }
 
 fn is_over(deadline: Option<Instant>) -> bool {

@@ -168,7 +168,9 @@ impl Session {
                 waiting = waiting
                     || matches!(member, Member::Waiting) && has_library(pid, &[capture::gpu::LIBRARY]).unwrap_or(false);
             }
-            if tracing == 0 && (is_over || !waiting) {
+            let is_starting =
+                |pid: &u32| matches!(self.members.get(pid), Some(Member::Waiting)) && super::soon_has_probe(*pid);
+            if tracing == 0 && (is_over || !waiting && !self.roots.iter().any(is_starting)) {
                 return;
             }
             if tracing > 0 && !std::mem::replace(&mut is_told, true) {

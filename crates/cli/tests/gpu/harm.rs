@@ -123,6 +123,18 @@ fn children_built_with_musl_or_a_sanitizer_start() {
 }
 
 #[test]
+fn a_job_that_keeps_calling_exec_is_never_said_to_lack_the_probe() {
+    if lacks_tools() {
+        return;
+    }
+    let again = "exec sh -c \"$0\" \"$0\"";
+    let job = Target::ready(probed().args(["sh", "-c", &format!("echo; {again}"), again]));
+    for _ in 0..30 {
+        assert_has(&fail(&mut stallscope(&["gpu", "status", &job.pid()]), 0), &["has made no GPU call"]);
+    }
+}
+
+#[test]
 fn run_is_the_command_and_leaves_nothing_behind() {
     if lacks_tools() {
         return;
