@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use analysis::why::{Activity, Diagnosis, Verdict, diagnose};
 use anyhow::Context;
 use capture::dump::{Dumper, Options, Pause, Target};
-use model::{Snapshot, Thread};
+use model::Snapshot;
 use report::terminal;
 use sys::signals;
 
@@ -135,7 +135,7 @@ fn is_stalled(diagnosis: &Diagnosis) -> bool {
     let has_turnover = diagnosis.snapshot.processes.iter().any(|process| process.watch.is_some_and(|it| it.turnover));
     let moves = |node: &analysis::why::Node| {
         // Without a timeout, only something that came can have woken it.
-        let was_woken = node.activity == Activity::Ticking && !is_timed(node.thread);
+        let was_woken = node.activity == Activity::Ticking && node.thread.timeout_ms().is_none();
         node.activity == Activity::Working || was_woken || node.thread.motion.is_some_and(|motion| motion.changed)
     };
     match diagnosis.verdict {
@@ -151,11 +151,7 @@ fn moved_unseen(previous: &Snapshot, diagnosis: &Diagnosis) -> bool {
     let [moved, ran] =
         [&movement.moved, &movement.ran].map(|list| list.iter().map(|it| it.tid).collect::<HashSet<_>>());
     let mut still = diagnosis.nodes.iter().filter(|node| node.activity == Activity::Still).map(|node| node.thread);
-    still.any(|thread| moved.contains(&thread.tid) || (ran.contains(&thread.tid) && !is_timed(thread)))
-}
-
-fn is_timed(thread: &Thread) -> bool {
-    thread.wait.as_ref().is_some_and(|wait| wait.timeout_ms.is_some())
+    still.any(|thread| moved.contains(&thread.tid) || (ran.contains(&thread.tid) && thread.timeout_ms().is_none()))
 }
 
 fn held_up(diagnosis: &Diagnosis) -> Vec<u32> {

@@ -77,6 +77,13 @@ pub struct Thread {
     pub frames: Stack,
 }
 
+impl Thread {
+    /// The time within which its wait ends by itself.
+    pub fn timeout_ms(&self) -> Option<u64> {
+        self.wait.as_ref()?.timeout_ms
+    }
+}
+
 impl Default for Thread {
     fn default() -> Self {
         Self {

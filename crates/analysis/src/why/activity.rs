@@ -29,7 +29,7 @@ pub enum Activity {
 
 /// Whether the timeout of the thread's wait accounts for all its wakeups.
 pub(super) fn wakes_only_by_timeout(process: &Process, thread: &Thread) -> bool {
-    let timeout = thread.wait.as_ref().and_then(|wait| wait.timeout_ms);
+    let timeout = thread.timeout_ms();
     let (Some(watch), Some(motion), Some(timeout)) = (process.watch, thread.motion, timeout) else { return false };
     let timeouts = motion.span_ms.max(watch.duration_ms) / timeout.max(1);
     motion.wakeups <= timeouts.saturating_add(2).saturating_mul(RUNS_PER_TIMEOUT)

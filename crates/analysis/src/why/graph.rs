@@ -144,7 +144,6 @@ impl Node<'_> {
 
     /// Whether its wait ends by itself. That for the GIL only begins again.
     pub(super) fn has_timeout(&self) -> bool {
-        self.thread.wait.as_ref().is_some_and(|wait| wait.timeout_ms.is_some())
-            && !matches!(self.need, Some(Need { kind: Kind::Gil, .. }))
+        self.thread.timeout_ms().is_some() && !matches!(self.need, Some(Need { kind: Kind::Gil, .. }))
     }
 }

@@ -98,10 +98,11 @@ fn channels(live: &LiveProcess, objects: &Objects, reading: &Reading, call: &Sys
     for &(fd, direction) in &descriptors {
         let link = process.link(&format!("fd/{fd}")).unwrap_or_default();
         let opposite = if direction == Direction::In { Direction::Out } else { Direction::In };
-        let is_client = inode_in(&link, "socket").and_then(|inode| objects.is_client(inode));
+        let socket = inode_in(&link, "socket");
+        let is_client = socket.and_then(|inode| objects.is_client(inode));
         on_server |= is_client == Some(true);
         on_others |= is_client == Some(false) || link.starts_with('/');
-        let (vias, end) = match inode_in(&link, "socket") {
+        let (vias, end) = match socket {
             _ if direction == Direction::Neither => return None,
             Some(inode) => {
                 ([Via::SocketRead, Via::SocketWrite], objects.peer(inode).map(|peer| format!("socket:[{peer}]")))
