@@ -13,6 +13,8 @@ mod output;
 mod record;
 mod report;
 mod run;
+mod save;
+mod stall;
 mod stored;
 mod target;
 mod top;

@@ -12,7 +12,7 @@ use capture::dump::{self, Dumper, Options, Selection};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use model::Snapshot;
 
-use crate::{output, stored};
+use crate::{output, save, stored};
 
 /// How long live processes are watched, to tell which threads move. A thread that wakes once a second must be seen to.
 pub const WATCH: Duration = Duration::from_millis(1020);
@@ -103,7 +103,7 @@ pub fn present(
         anyhow::ensure!(!job.failures.is_empty(), "the snapshot holds no process");
         return Ok(report_failures(&job));
     }
-    let saved = files.save.as_ref().map_or(Ok(()), |path| stored::save(path, &job));
+    let saved = files.save.as_ref().map_or(Ok(()), |path| save::snapshot(path, &job));
     show(&job)?;
     if is_text && !earlier.is_empty() {
         let repeated: HashSet<_> = earlier.iter().map(|process| (&process.host, process.pid)).collect();

@@ -1,21 +1,19 @@
 //! `run --watchdog`: stays beside the job, and keeps the evidence when it stalls.
 
-use std::collections::HashSet;
 use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ExitCode};
 use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use analysis::why::{Activity, Diagnosis, Verdict, diagnose};
+use analysis::why::Diagnosis;
 use anyhow::Context;
 use capture::dump::{Dumper, Options, Pause, Target};
-use model::Snapshot;
 use report::terminal;
 use sys::signals;
 
-use crate::{duration, output, stored, why};
+use crate::{duration, output, save, stall, why};
 
 /// The limit is watched in this many parts, since a stall is noticed only from the start of one.
 const PARTS: u32 = 4;
@@ -46,7 +44,7 @@ impl Arguments {
     pub fn prepare(self) -> anyhow::Result<Option<Watchdog>> {
         let Some(limit) = self.watchdog else { return Ok(None) };
         let watchdog = Watchdog { limit, place: self.save.unwrap_or(".".into()) };
-        stored::scratch_beside(&watchdog.file(0, 1)).with_context(|| {
+        save::scratch_beside(&watchdog.file(0, 1)).with_context(|| {
             format!("cannot save snapshots to {}; choose a place with --save", watchdog.place.display())
         })?;
         Ok(Some(watchdog))
@@ -72,10 +70,7 @@ impl Watchdog {
     fn watch(&self, pid: u32) {
         let part = (self.limit / PARTS).clamp(SHORTEST_PART, LONGEST_PART);
         let dumper = Dumper::new(Options { pause: Pause::Never, ..why::options(part) });
-        let (mut since, mut stalls, mut unread) = (Instant::now(), 0, 0);
-        // Who was held up in the stall that was last told, while it lasts.
-        let mut told: Option<Vec<u32>> = None;
-        let mut previous = Snapshot::default();
+        let (mut timer, mut stalls, mut unread) = (stall::Timer::new(self.limit), 0, 0);
         loop {
             let snapshot = dumper.dump(&[Target::process(pid)]);
             if snapshot.processes.is_empty() {
@@ -85,21 +80,13 @@ impl Watchdog {
                     output::warning(&format!("the watchdog cannot read the job: {}", failure.reason));
                 }
                 std::thread::sleep(part);
-                since = Instant::now();
+                timer.restart();
                 continue;
             }
-            let diagnosis = diagnose(&snapshot);
-            let held = held_up(&diagnosis);
-            if !is_stalled(&diagnosis) || moved_unseen(&previous, &diagnosis) {
-                (since, told) = (Instant::now(), None);
-            } else if told.as_ref().is_some_and(|told| held.iter().all(|tid| told.contains(tid))) {
-                since = Instant::now();
-            } else if since.elapsed() >= self.limit {
+            timer.observe(snapshot, |diagnosis, stalled| {
                 stalls += 1;
-                self.report(&diagnosis, &self.file(pid, stalls), since.elapsed());
-                told.get_or_insert_default().extend(held);
-            }
-            previous = snapshot;
+                self.report(diagnosis, &self.file(pid, stalls), stalled);
+            });
         }
     }
 
@@ -117,7 +104,7 @@ impl Watchdog {
 
     fn report(&self, diagnosis: &Diagnosis, file: &Path, stalled: Duration) {
         let _reporting = REPORTING.lock();
-        let saved = match stored::save(file, diagnosis.snapshot) {
+        let saved = match save::snapshot(file, diagnosis.snapshot) {
             Ok(()) => format!("Saved a snapshot: {}", file.display()),
             Err(error) => format!("{error:#}"),
         };
@@ -128,34 +115,4 @@ impl Watchdog {
         let _ = writeln!(text, "{}", terminal::Text(&saved));
         let _ = anstream::stderr().write_all(&text);
     }
-}
-
-/// A job in which nobody waits for anybody is stalled too, if nothing at all happens in it.
-fn is_stalled(diagnosis: &Diagnosis) -> bool {
-    let has_turnover = diagnosis.snapshot.processes.iter().any(|process| process.watch.is_some_and(|it| it.turnover));
-    let moves = |node: &analysis::why::Node| {
-        // Without a timeout, only something that came can have woken it.
-        let was_woken = node.activity == Activity::Ticking && node.thread.timeout_ms().is_none();
-        node.activity == Activity::Working || was_woken || node.thread.motion.is_some_and(|motion| motion.changed)
-    };
-    match diagnosis.verdict {
-        Verdict::Stuck | Verdict::Deadlock => true,
-        Verdict::Progressing => false,
-        Verdict::Idle | Verdict::Unknown => !has_turnover && !diagnosis.nodes.iter().any(moves),
-    }
-}
-
-/// Whether a thread got on in the moment between two watches. One that a timer woke in the same place did not.
-fn moved_unseen(previous: &Snapshot, diagnosis: &Diagnosis) -> bool {
-    let movement = analysis::movement::between(&previous.processes, &diagnosis.snapshot.processes);
-    let [moved, ran] =
-        [&movement.moved, &movement.ran].map(|list| list.iter().map(|it| it.tid).collect::<HashSet<_>>());
-    let mut still = diagnosis.nodes.iter().filter(|node| node.activity == Activity::Still).map(|node| node.thread);
-    still.any(|thread| moved.contains(&thread.tid) || (ran.contains(&thread.tid) && thread.timeout_ms().is_none()))
-}
-
-fn held_up(diagnosis: &Diagnosis) -> Vec<u32> {
-    let findings = diagnosis.findings.iter().filter(|finding| finding.verdict >= Verdict::Stuck);
-    let nodes = findings.flat_map(|finding| finding.culprits.iter().chain(&finding.waiters));
-    nodes.map(|&id| diagnosis.nodes[id].thread.tid).collect()
 }
