@@ -7,15 +7,17 @@ use std::time::Instant;
 
 use model::gpu::MemorySnapshot;
 use model::profile::Process;
-use probe::client::{Request, now_ns};
+use probe::client::{self, Memory, Request, now_ns};
 use probe::shared::requests::Kind;
 use probe::shared::ring::Word;
 use probe::shared::{Allocation, Change, FAILURE_MAGIC, Shared};
 use rustc_hash::FxHashMap;
 
+use super::error::Error;
 use super::ledger::{Ledger, Watched};
+use super::live::{Probe, epoch_offset_ns};
 use super::names::Names;
-use super::{Error, Probe, describe, epoch_offset_ns};
+use super::process::describe;
 
 /// A history keeps the latest.
 const MOST_EVENTS: usize = 1_000_000;
@@ -126,7 +128,7 @@ pub fn is_failure_snapshot(start: &[u8]) -> bool {
 
 /// Reads the file that a probe kept when an allocation failed. Native frames are named from this machine's binaries.
 pub fn open_failure_snapshot(input: impl Read) -> Result<MemorySnapshot, Error> {
-    let memory = Arc::new(super::load(input)?);
+    let memory = Arc::new(load(input)?);
     let (shared, mut names) = (memory.shared(), Names::new(memory.clone(), None, Arc::default()));
     let (kept, text) = (&shared.header.kept, |id: u64| memory.text(id as u32).unwrap_or_default());
     let failed_ns = kept.failure.allocation.read().map_or(0, |(_, words)| Allocation::from(words).time_ns);
@@ -139,4 +141,11 @@ pub fn open_failure_snapshot(input: impl Read) -> Result<MemorySnapshot, Error> 
     };
     let snapshot = Ledger { shared, names: &mut names, offset_ns }.snapshot(scan(shared, || {}), None);
     Ok(MemorySnapshot { process, taken_at_ms: kept.failure.unix_ns.get() / 1_000_000, ..snapshot })
+}
+
+fn load(input: impl Read) -> Result<Memory, Error> {
+    Memory::load(input).map_err(|error| match error {
+        client::Error::Version(version) => Error::Version(version),
+        _ => Error::NotASnapshot,
+    })
 }

@@ -15,6 +15,7 @@ use sys::files::Root;
 use sys::proc::Mapping;
 use unwind::RawFrame;
 
+use super::process::LIBRARY;
 use crate::space::{AddressSpace, DebugFiles, Modules, Origin};
 
 const PAGE: u64 = 4096;
@@ -155,7 +156,7 @@ impl Names {
             let mut frames = Vec::new();
             self.space.name(&RawFrame { pc, sp, found_by: FoundBy::Cfi, is_return_address: true }, &mut frames);
             // The probe's own frames lie under a callback and under the legacy runtime.
-            frames.retain(|frame| !frame.module.starts_with(super::LIBRARY));
+            frames.retain(|frame| !frame.module.starts_with(LIBRARY));
             named.push((sp, frames));
             sp += size;
         }

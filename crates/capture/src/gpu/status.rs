@@ -11,7 +11,7 @@ use probe::shared::requests::Kind;
 use probe::shared::ring::Word;
 use probe::shared::{self, MAX_STREAMS, MAX_THREADS};
 
-use super::Probe;
+use super::live::Probe;
 
 fn age_ms(time_ns: u64) -> u64 {
     now_ns().saturating_sub(time_ns) / 1_000_000

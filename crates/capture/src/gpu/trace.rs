@@ -11,7 +11,9 @@ use probe::shared::calls::{Cuda, ENTRIES, Role};
 use probe::shared::requests::Kind;
 use rustc_hash::FxHashMap;
 
-use super::{Error, Probe, describe, epoch_offset_ns};
+use super::error::Error;
+use super::live::{Probe, epoch_offset_ns};
+use super::process::describe;
 
 /// Records of calls and runs together: about a gigabyte, by the time that they are written.
 const MOST_RECORDS: usize = 8_000_000;

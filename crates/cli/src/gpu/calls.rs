@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use capture::gpu::{CallLog, Error};
 
-use super::{POLL, is_over};
+use super::client::{self, POLL, is_over};
 use crate::{duration, output};
 
 #[derive(clap::Args)]
@@ -24,7 +24,7 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     sys::signals::catch();
     let deadline = arguments.duration.map(|duration| Instant::now() + duration);
-    let Some(probe) = super::wait_for(arguments.pid, deadline)? else {
+    let Some(probe) = client::wait_for(arguments.pid, deadline)? else {
         output::warning(&Error::Unused(arguments.pid).to_string());
         return Ok(ExitCode::SUCCESS);
     };

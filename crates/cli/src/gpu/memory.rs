@@ -11,9 +11,9 @@ use capture::gpu::{Error, MemoryWatch, describe, is_failure_snapshot, open_failu
 use model::gpu::MemorySnapshot;
 use report::gpu::{memory, memory_json, torch_snapshot};
 
+use super::client::{self, POLL, is_over};
 use super::config::{self, Config};
 use super::destination::Destination;
-use super::{POLL, is_over};
 use crate::{duration, output};
 
 #[derive(clap::Args)]
@@ -49,7 +49,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let snapshot = match arguments.source.to_str().and_then(|text| text.parse().ok()) {
         Some(pid) => take(pid, config::delay(config.start_at_ms)?, duration)?,
         None if duration.is_some() => {
-            super::wrong_usage("a file is of one moment, so it cannot be watched for a duration")
+            client::wrong_usage("a file is of one moment, so it cannot be watched for a duration")
         }
         None => {
             let read = || anyhow::Ok(open_failure_snapshot(BufReader::new(File::open(&arguments.source)?))?);
@@ -70,7 +70,7 @@ pub fn take(pid: u32, delay: Duration, duration: Option<Duration>) -> anyhow::Re
     sys::signals::catch();
     let start = Instant::now() + delay;
     let deadline = Some(start + duration.unwrap_or_default());
-    let Some(probe) = super::wait_for(pid, deadline)? else {
+    let Some(probe) = client::wait_for(pid, deadline)? else {
         let notices = vec![Error::Unused(pid).to_string()];
         return Ok(MemorySnapshot { process: describe(pid).0, notices, ..MemorySnapshot::default() });
     };

@@ -7,6 +7,7 @@ use capture::gpu::{Error, describe, devices};
 use model::gpu::Status;
 use serde_json::json;
 
+use super::client;
 use crate::output;
 
 #[derive(clap::Args)]
@@ -25,7 +26,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let (pid, mut status) = match super::find(arguments.pid, &Arc::default())? {
+    let (pid, mut status) = match client::find(arguments.pid, &Arc::default())? {
         Some(mut probe) => (probe.pid, probe.status(arguments.recent)),
         None => {
             let mut status = Status { notices: vec![Error::Unused(arguments.pid).to_string()], ..Status::default() };

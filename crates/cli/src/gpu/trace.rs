@@ -12,9 +12,10 @@ use capture::space::Modules;
 use model::gpu::Trace;
 use report::terminal::count;
 
+use super::client::{self, POLL, is_over};
 use super::config::{self, Config};
 use super::destination::Destination;
-use super::{POLL, is_over, memory};
+use super::memory;
 use crate::{duration, output};
 
 /// Kineto's.
@@ -75,7 +76,7 @@ struct Session {
 pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let config = Config::read(arguments.config.as_deref())?;
     let Some(path) = arguments.output.or(config.output) else {
-        super::wrong_usage("name the file to write with -o FILE");
+        client::wrong_usage("name the file to write with -o FILE");
     };
     let destination = Destination::checked(&path)?;
     let asked = arguments.duration.or(arguments.duration_ms.map(|ms| Duration::from_millis(ms.into())));
@@ -84,7 +85,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let is_several = arguments.tree || arguments.pids.len() > 1;
     if config.only_memory || config.also_memory {
         if is_several {
-            super::wrong_usage("a request for memory takes one process");
+            client::wrong_usage("a request for memory takes one process");
         }
         let (pid, duration) = (arguments.pids[0], config.memory_duration.unwrap_or(duration));
         if config.only_memory {
@@ -120,7 +121,7 @@ impl Session {
             }
             let is_root = self.roots.contains(&pid);
             let found = match self.tree {
-                false => super::find(pid, &self.modules),
+                false => client::find(pid, &self.modules),
                 true => match Probe::open(pid, &self.modules) {
                     // A shell or a launcher needs no probe.
                     Err(Error::NotLoaded(_)) if !has_library(pid, &["libcuda.", "libOpenCL"]).unwrap_or(false) => {
@@ -169,7 +170,7 @@ impl Session {
                     || matches!(member, Member::Waiting) && has_library(pid, &[capture::gpu::LIBRARY]).unwrap_or(false);
             }
             let is_starting =
-                |pid: &u32| matches!(self.members.get(pid), Some(Member::Waiting)) && super::soon_has_probe(*pid);
+                |pid: &u32| matches!(self.members.get(pid), Some(Member::Waiting)) && client::soon_has_probe(*pid);
             if tracing == 0 && (is_over || !waiting && !self.roots.iter().any(is_starting)) {
                 return;
             }

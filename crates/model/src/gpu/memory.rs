@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::CallStack;
+use super::site::CallStack;
 use crate::profile::Process;
 
 #[derive(Clone, Debug, Default)]

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::WorkKind;
-use crate::{Name, Stack};
+use super::kind::WorkKind;
+use crate::frame::{Name, Stack};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

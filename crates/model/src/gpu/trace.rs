@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{CallStack, WorkKind};
-use crate::Name;
+use super::kind::WorkKind;
+use super::site::CallStack;
+use crate::frame::Name;
 use crate::profile::Process;
 
 /// Events around a shorter kernel measure mostly the gaps between launches.
