@@ -73,6 +73,9 @@ THREAD(holds_and_naps, culprit(0); LOCK(first_lock); advance(); for (;;) usleep(
 THREAD(holds_and_exits, culprit(0); LOCK(first_lock))
 THREAD(holds_and_computes, LOCK(first_lock); advance(); for (;;) counter += strlen(megabyte) + rand())
 THREAD(holds_stream, culprit(0); flockfile(stderr); advance(); forever())
+THREAD(holds_stream_and_exits, flockfile(stderr))
+THREAD(flushes_all, fflush(NULL))
+THREAD(opens_a_stream, fopen("/dev/null", "r"))
 THREAD(wants_stream, flockfile(stderr))
 THREAD(writes_and_pauses, culprit(0); pthread_rwlock_wrlock(&table_lock); advance(); forever())
 THREAD(wants_to_read, pthread_rwlock_rdlock(&table_lock))
@@ -150,6 +153,11 @@ int main(int argc, char **argv) {
     KIND("holder-exited") { pthread_join(start(holds_and_exits), NULL); several(2, wants_first); }
     KIND("held-across-fork") { hold_and_want(holds_and_pauses, heartbeat); CHILD(LOCK(first_lock)) }
     KIND("stream") hold_and_want(holds_stream, wants_stream);
+    KIND("stream-owner-exited") { pthread_join(start(holds_stream_and_exits), NULL); culprit(0); announce(); flockfile(stderr); }
+    KIND("list-of-streams") {
+        flockfile(fopen("/dev/null", "w"));
+        start(flushes_all); announce(); read(0, megabyte, 1); start(opens_a_stream);
+    }
     KIND("rwlock-readers-wait") hold_and_want(writes_and_pauses, wants_to_read);
     KIND("rwlock-writers-wait") hold_and_want(writes_and_pauses, wants_to_write);
     KIND("rwlock-upgrade") { culprit(0); pthread_rwlock_rdlock(&table_lock); announce(); pthread_rwlock_wrlock(&table_lock); }

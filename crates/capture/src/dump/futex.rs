@@ -39,6 +39,7 @@ struct Futex<'a> {
     memory: &'a dyn Memory,
     address: u64,
     command: i32,
+    is_private: bool,
     expected: u32,
 }
 
@@ -48,7 +49,8 @@ type Lock = (Via, u64, Option<u32>);
 pub fn blocker(space: &AddressSpace, ids: &Ids, syscall: &Syscall, frames: &[Frame]) -> Option<Blocker> {
     let [_, operation, expected, ..] = syscall.arguments;
     let (address, command) = (address(syscall)?, operation as i32 & libc::FUTEX_CMD_MASK);
-    let futex = Futex { memory: space, address, command, expected: expected as u32 };
+    let is_private = operation as i32 & libc::FUTEX_PRIVATE_FLAG != 0;
+    let futex = Futex { memory: space, address, command, is_private, expected: expected as u32 };
     let is_shared = space.mapping_at(address).is_some_and(|mapping| mapping.shared);
 
     let native = frames.iter().take_while(|frame| !frame.is_python()).filter(|frame| !frame.inlined);
@@ -57,6 +59,9 @@ pub fn blocker(space: &AddressSpace, ids: &Ids, syscall: &Syscall, frames: &[Fra
         functions.any(|function| names.iter().any(|name| function.contains(name)))
     };
     let is_in = |names| is_within(3, names);
+    let innermost = native.clone().next();
+    let is_in_musl =
+        || innermost.is_some_and(|frame| frame.module.starts_with("ld-musl") || &*frame.module == "libc.so");
     let lock = match () {
         _ if is_within(PARKING_DEPTH, &PARKING_MUTEXES) => {
             return Some(Blocker::new(Via::Mutex));
@@ -64,7 +69,11 @@ pub fn blocker(space: &AddressSpace, ids: &Ids, syscall: &Syscall, frames: &[Fra
         _ if is_in(&CONDITIONS) => None,
         _ if is_in(&OWNERLESS_MUTEXES) => Some((Via::Mutex, address, None)),
         _ if is_in(&RWLOCKS) => futex.rwlock().or(Some((Via::RwLock, address, None))),
+        _ if innermost.is_some_and(|frame| frame.function.as_deref() == Some("__lock")) => futex.musl_own_lock(),
         _ => (futex.mutex().or_else(|| futex.join()).or_else(|| futex.stream_lock()))
+            .or_else(|| futex.musl_stream_lock())
+            .or_else(|| futex.musl_rwlock())
+            .or_else(|| futex.musl_own_lock().filter(|_| is_in_musl()))
             .or_else(|| futex.rwlock().filter(|lock| lock.2.is_some_and(|tid| ids.outer(tid).is_some())))
             .or_else(|| is_in(&["pthread_mutex_", "lll_lock_wait"]).then_some((Via::Mutex, address, None))),
     };
@@ -132,6 +141,36 @@ impl Futex<'_> {
         let owner = self.memory.u64(self.address.wrapping_add(8))?;
         (self.memory.u64(owner.wrapping_add(16))? == owner).then_some(())?;
         Some((Via::Mutex, self.address, Some(python::kernel_tid(self.memory, owner)?)))
+    }
+
+    /// The lock of one of musl's `FILE`s is its owner's tid and a bit for waiters. An owner that exits leaves the bit.
+    fn musl_stream_lock(&self) -> Option<Lock> {
+        const HAS_WAITERS: u32 = 0x4000_0000;
+        const LOCK_OFFSET: u64 = 140;
+        let tid = Some(self.expected ^ HAS_WAITERS).filter(|&tid| tid <= HIGHEST_TID)?;
+        let start = self.address.checked_sub(LOCK_OFFSET).filter(|start| start.is_multiple_of(8))?;
+        let [orientation, _, line_end] = self.words(self.address - 4)?.map(|word| word as i32);
+        let fits = (self.command, self.is_private) == (libc::FUTEX_WAIT, true)
+            && matches!((orientation, line_end), (-1..=1, -1 | 0 | 10))
+            // `mustbezero_1`, and the function that closes it.
+            && self.memory.u64(start + 48)? == 0
+            && self.memory.u64(start + 24)? != 0;
+        fits.then_some((Via::Mutex, start, (tid != 0).then_some(tid)))
+    }
+
+    /// musl's `pthread_rwlock_t` is readers, waiters, a flag for sharing, and zeros. It records no owner.
+    fn musl_rwlock(&self) -> Option<Lock> {
+        (self.command == libc::FUTEX_WAIT && self.expected > WAITERS && self.address.is_multiple_of(8)).then_some(())?;
+        let [_, waiters, shared, unused @ ..] = self.words::<14>(self.address)?;
+        // Up to musl 1.2.3 a semaphore looks the same, but for that flag, which it has the other way round.
+        let fits = (1..HIGHEST_TID).contains(&waiters) && shared == if self.is_private { 0 } else { 128 };
+        (fits && unused == [0; 11]).then_some((Via::RwLock, self.address, None))
+    }
+
+    /// What musl takes inside `malloc` and the like is one word: the sign bit, and how many threads hold or want it.
+    fn musl_own_lock(&self) -> Option<Lock> {
+        let fits = self.is_private && (2..HIGHEST_TID).contains(&(self.expected ^ WAITERS));
+        fits.then_some((Via::Mutex, self.address, None))
     }
 
     /// glibc's `pthread_rwlock_t` is readers, writers, two futexes, two words of padding, and the writer's tid.

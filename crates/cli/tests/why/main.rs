@@ -5,6 +5,7 @@ mod common;
 mod hangs;
 mod healthy;
 mod mpi;
+mod musl;
 #[cfg(feature = "torch-tests")]
 mod torch;
 
