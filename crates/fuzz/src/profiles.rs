@@ -1,0 +1,41 @@
+//! Recordings and perf.data, through to every format of `report`.
+
+use std::io::{Write, sink};
+
+use analysis::profile::CallTree;
+use flate2::Compression;
+use flate2::write::ZlibEncoder;
+use model::profile::{ALL_TIME, Profile};
+use model::recording::{self, MAGIC, VERSION};
+use report::profile::{firefox, folded, html, pprof, summary, svg};
+
+/// The input is a whole file, or else the records of one chunk, since no mutation would pass a chunk's checksum.
+pub fn recording(input: &[u8]) -> bool {
+    let file = if input.starts_with(MAGIC) { input.to_vec() } else { with_one_chunk(input) };
+    recording::read(&file[..], ALL_TIME).map(|profile| show(&profile, input.len())).is_ok()
+}
+
+pub fn perf_data(input: &[u8]) -> bool {
+    capture::sampler::perf_data::read(input, ALL_TIME).map(|profile| show(&profile, input.len())).is_ok()
+}
+
+fn with_one_chunk(records: &[u8]) -> Vec<u8> {
+    let mut packer = ZlibEncoder::new(Vec::new(), Compression::none());
+    packer.write_all(records).unwrap();
+    let packed = packer.finish().unwrap();
+    [&MAGIC[..], &VERSION.to_le_bytes(), &(packed.len() as u32).to_le_bytes(), &packed].concat()
+}
+
+/// In one format for each input, which leaves most of the time to the parser.
+fn show(profile: &Profile, choice: usize) {
+    let (out, tree) = (&mut sink(), || CallTree::new(profile, None, false));
+    let written = match choice % 8 {
+        0 => html::write(out, profile, None, &tree()),
+        1 => svg::write(out, profile, &tree()),
+        2 => folded::write(out, &tree()),
+        3 => pprof::write(out, profile, None),
+        4 => firefox::write(out, profile),
+        _ => summary::write(out, profile, &tree()),
+    };
+    written.unwrap();
+}
