@@ -3,14 +3,10 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use gimli::{
-    BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, LittleEndian, UnwindContext, UnwindSection,
-};
+use gimli::{BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, LittleEndian, UnwindContext, UnwindSection};
 use model::Bytes;
 
-use crate::rule::Rule;
-
-pub(crate) type Reader<'a> = EndianSlice<'a, LittleEndian>;
+use crate::rule::{Reader, Rule};
 
 /// A part of a file, and the address that the file gives it.
 #[derive(Clone)]

@@ -1,6 +1,6 @@
 //! What a walk needs to know about the target's code.
 
-use crate::Cfi;
+use crate::cfi::Cfi;
 
 /// All addresses are the target's own.
 pub trait Code {

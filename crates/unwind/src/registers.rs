@@ -1,25 +1,25 @@
 //! One frame's registers. An unknown register is never zero.
 
-use crate::arch;
+use crate::abi;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Registers {
-    values: [u64; arch::NAMES.len()],
+    values: [u64; abi::NAMES.len()],
     known: u32,
 }
 
 impl Registers {
     pub fn pc(&self) -> Option<u64> {
-        self.get(arch::PC)
+        self.get(abi::PC)
     }
 
     pub fn sp(&self) -> Option<u64> {
-        self.get(arch::SP)
+        self.get(abi::SP)
     }
 
     /// Whether every register that a caller can rely on is known.
     pub fn is_full(&self) -> bool {
-        self.known & arch::CALLEE_SAVED == arch::CALLEE_SAVED
+        self.known & abi::CALLEE_SAVED == abi::CALLEE_SAVED
     }
 
     /// By DWARF number.
@@ -41,7 +41,7 @@ impl Registers {
 
     /// What a caller still has when nothing says otherwise.
     pub fn callee_saved(&self) -> Self {
-        Self { values: self.values, known: self.known & arch::CALLEE_SAVED }
+        Self { values: self.values, known: self.known & abi::CALLEE_SAVED }
     }
 }
 

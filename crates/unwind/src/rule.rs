@@ -1,13 +1,16 @@
 //! One row of call frame information, and how it turns a frame's registers into its caller's.
 
 use gimli::{
-    CfaRule, CommonInformationEntry, Encoding, EvaluationResult, Expression, Format, LittleEndian, Location,
-    RegisterRule, UnwindExpression, UnwindSection, UnwindTableRow, Value,
+    CfaRule, CommonInformationEntry, Encoding, EndianSlice, EvaluationResult, Expression, Format, LittleEndian,
+    Location, RegisterRule, UnwindExpression, UnwindSection, UnwindTableRow, Value,
 };
 use model::Memory;
 
-use crate::cfi::Reader;
-use crate::{Registers, Stop, arch};
+use crate::abi;
+use crate::registers::Registers;
+use crate::stop::Stop;
+
+pub(crate) type Reader<'a> = EndianSlice<'a, LittleEndian>;
 
 const EXPRESSION_STEPS: u32 = 1000;
 
@@ -55,7 +58,7 @@ impl Rule {
             })
         };
         let link = cie.return_address_register();
-        let saved = row.registers().filter(|(register, _)| *register != link && usize::from(register.0) < arch::PC);
+        let saved = row.registers().filter(|(register, _)| *register != link && usize::from(register.0) < abi::PC);
         Some(Self {
             cfa: match row.cfa() {
                 CfaRule::RegisterAndOffset { register, offset } => Cfa::Offset(register.0.into(), *offset),
@@ -84,8 +87,8 @@ impl Rule {
     /// The caller's registers, given the canonical frame address.
     pub fn caller_at(&self, cfa: u64, registers: &Registers, memory: &dyn Memory) -> Result<Registers, Stop> {
         let mut caller = registers.callee_saved();
-        caller.set(arch::SP, Some(cfa));
-        caller.set(arch::PC, Some(self.return_address.value(cfa, registers, memory)?));
+        caller.set(abi::SP, Some(cfa));
+        caller.set(abi::PC, Some(self.return_address.value(cfa, registers, memory)?));
         for (register, source) in &self.saved {
             match source.value(cfa, registers, memory) {
                 // GCC leaves a rule in force after the epilogue has popped its register, and a sample's copy
@@ -117,7 +120,7 @@ pub(crate) fn word(memory: &dyn Memory, address: u64) -> Result<u64, Stop> {
 }
 
 fn known(registers: &Registers, register: usize) -> Result<u64, Stop> {
-    let missing = || arch::NAMES.get(register).map_or(Stop::BadUnwindData, |name| Stop::MissingRegister(name));
+    let missing = || abi::NAMES.get(register).map_or(Stop::BadUnwindData, |name| Stop::MissingRegister(name));
     registers.get(register).ok_or_else(missing)
 }
 

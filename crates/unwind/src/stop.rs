@@ -4,6 +4,9 @@ use std::fmt;
 
 use model::End;
 
+/// More than an 8 MiB stack can hold.
+pub const MAX_FRAMES: usize = 1 << 20;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Stop {
     Complete,
@@ -36,7 +39,7 @@ impl fmt::Display for Stop {
             Self::Coroutine => write!(out, "a coroutine's stack begins here"),
             Self::StackSwitch => write!(out, "the runtime switched stacks here"),
             Self::Loop => write!(out, "the frames form a loop; the stack may be corrupt"),
-            Self::TooDeep => write!(out, "the stack has more than {} frames", crate::MAX_FRAMES),
+            Self::TooDeep => write!(out, "the stack has more than {MAX_FRAMES} frames"),
         }
     }
 }

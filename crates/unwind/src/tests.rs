@@ -7,7 +7,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::{Cfi, CfiSection, CfiTable, Code, Registers, RuntimeFrame, Stop, Unwinder, Walk, arch};
+use crate::{Cfi, CfiSection, CfiTable, Code, Registers, RuntimeFrame, Stop, Unwinder, Walk, abi};
 
 const TEXT: u64 = 0x1000;
 const STACK: u64 = 0x7000_0000;
@@ -45,8 +45,7 @@ impl Program {
 
     fn walk(&self, registers: impl IntoIterator<Item = (usize, u64)>, stack: &[u64]) -> Walk {
         let bytes: Vec<_> = stack.iter().flat_map(|word| word.to_le_bytes()).collect();
-        let registers =
-            [(arch::PC, start(0) + 1), (arch::SP, STACK)].into_iter().chain(registers).collect::<Registers>();
+        let registers = [(abi::PC, start(0) + 1), (abi::SP, STACK)].into_iter().chain(registers).collect::<Registers>();
         Unwinder::default().walk(self, &registers, &MemoryCopy { start: STACK, bytes: &bytes })
     }
 }
@@ -135,7 +134,7 @@ fn a_scan_passes_over_the_return_address_of_another_call() {
     text[..3].copy_from_slice(&[0x48, 0x29, 0xc4]);
     text[2 * FUNCTION_SIZE as usize] = 0xc3;
     let program = Program::new(text, &[None, Some(OUTERMOST.into()), Some(vec![]), Some(OUTERMOST.into())]);
-    let walk = program.walk([(arch::PC, start(0) + 3)], &[back_in(3), start(1), back_in(1)]);
+    let walk = program.walk([(abi::PC, start(0) + 3)], &[back_in(3), start(1), back_in(1)]);
     assert_eq!((pcs(&walk), walk.frames[1].found_by), (vec![back_in(1)], FoundBy::Scan));
 }
 

@@ -1,4 +1,4 @@
-//! Everything that depends on the processor: register numbers, calling conventions and instructions.
+//! What depends on the processor beyond its register numbers: the kernel's layouts, and instructions.
 
 #[cfg(target_arch = "x86_64")]
 mod x86_64;
@@ -6,4 +6,4 @@ mod x86_64;
 pub use x86_64::*;
 
 #[cfg(not(target_arch = "x86_64"))]
-compile_error!("stallscope supports x86-64 only; another processor needs a module in crates/unwind/src/arch");
+compile_error!("stallscope supports x86-64 only; another processor needs modules in unwind's abi and arch");

@@ -3,7 +3,7 @@
 use iced_x86::{Code as Opcode, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 use rustc_hash::FxHashSet;
 
-use crate::Code;
+use crate::code::Code;
 
 const LONGEST_INSTRUCTION: usize = 15;
 const INSTRUCTION_BUDGET: usize = 8192;

@@ -1,4 +1,4 @@
-//! x86-64, with registers under their DWARF numbers (System V psABI, figure 3.36).
+//! x86-64: the layouts in which the kernel gives registers, and the instructions that a walk knows by sight.
 
 mod flow;
 mod spin;
@@ -7,17 +7,9 @@ pub(crate) use flow::{Callee, Path, callee_before, depth_to_return, path_between
 use model::Memory;
 pub use spin::{Spin, spin_at};
 
-use crate::Registers;
+use crate::abi::{PC, SP, WORD};
+use crate::registers::Registers;
 
-pub(crate) const NAMES: [&str; 17] = [
-    "rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp", "r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15", "rip",
-];
-pub(crate) const FP: usize = 6;
-pub(crate) const SP: usize = 7;
-pub(crate) const PC: usize = 16;
-/// rbx, rbp and r12 to r15.
-pub(crate) const CALLEE_SAVED: u32 = 1 << 3 | 1 << FP | 0xf << 12;
-pub(crate) const WORD: u64 = 8;
 /// The bytes below the stack pointer that a function may use.
 pub const RED_ZONE: u64 = 128;
 

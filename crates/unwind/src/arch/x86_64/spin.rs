@@ -4,7 +4,7 @@ use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
 use rustc_hash::FxHashSet;
 
 use super::flow::{Window, global_pointer};
-use crate::Code;
+use crate::code::Code;
 
 const INSTRUCTION_BUDGET: usize = 400;
 /// Unoptimised code reads an atomic through calls.
