@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use capture::space::{AddressSpace, DebugFiles, Origin};
+use capture::space::{AddressSpace, DebugFiles, FirstPage, Origin};
 use model::{Bytes, Memory, MemoryCopy};
 use symbols::{Elf, Files, SegmentKind};
 use sys::proc::Mapping;
@@ -21,7 +21,7 @@ impl Memory for OneFile {
 }
 
 impl Origin for OneFile {
-    fn file(&self, _: &Mapping, _: &AddressSpace) -> Result<Bytes, String> {
+    fn file(&self, _: &Mapping, _: FirstPage) -> Result<Bytes, String> {
         Ok(self.0.clone())
     }
 

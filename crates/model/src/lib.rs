@@ -13,7 +13,7 @@ pub mod snapshot_file;
 mod wait;
 
 pub use frame::{End, FoundBy, Frame, FrameKind, Local, Name, Stack};
-pub use memory::{Bytes, Memory, MemoryCopy};
+pub use memory::{Bytes, Contents, Memory, MemoryCopy};
 pub use motion::{Motion, Watch};
 pub use snapshot::*;
 pub use wait::{Blocker, Holder, Via, Wait};

@@ -2,8 +2,17 @@
 
 use std::sync::Arc;
 
-/// Shared, immutable bytes: a mapped file, or a buffer.
-pub type Bytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
+pub type Bytes = Arc<dyn Contents>;
+
+/// A mapped file, or a buffer.
+pub trait Contents: AsRef<[u8]> + Send + Sync {
+    /// Whether a file was cut or written over. Ask after reading: if so, what was read is not to be used.
+    fn has_changed(&self) -> bool {
+        false
+    }
+}
+
+impl Contents for Vec<u8> {}
 
 /// A target's address space. Whatever it returns is untrusted.
 pub trait Memory {

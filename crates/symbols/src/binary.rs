@@ -3,11 +3,15 @@
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use crate::debug_files::{self, Files};
+use crate::debug_files::{self, Files, Search};
+use crate::demangle::demangle;
 use crate::dwarf::DebugInfo;
+use crate::elf::Elf;
+use crate::go::GoFrame;
 use crate::go::Pclntab;
+use crate::place::Place;
+use crate::table::Symbol;
 use crate::table::SymbolTable;
-use crate::{Elf, GoFrame, Place, Symbol, demangle};
 
 /// The best that a binary's names get.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,13 +22,15 @@ pub enum Detail {
     Lines,
 }
 
-/// All addresses are the file's own, before the loader's bias.
+/// All addresses are the file's own, before the loader's bias. A file that has changed gives no more answers.
 pub struct Binary {
     pub elf: Elf,
     path: PathBuf,
     files: Arc<dyn Files>,
     exported: Option<SymbolTable>,
     separate: OnceLock<Option<(Elf, PathBuf)>>,
+    supplement: OnceLock<Option<Elf>>,
+    unanswered: OnceLock<String>,
     internal: OnceLock<Option<SymbolTable>>,
     debug_info: OnceLock<Option<Mutex<DebugInfo>>>,
     go: OnceLock<Option<Pclntab>>,
@@ -33,8 +39,39 @@ pub struct Binary {
 impl Binary {
     /// `bias` matters only if the file was rebuilt from memory.
     pub fn new(elf: Elf, path: PathBuf, bias: u64, files: Arc<dyn Files>) -> Self {
-        let (separate, internal, debug_info, go) = Default::default();
-        Self { exported: SymbolTable::dynamic(&elf, bias), elf, path, files, separate, internal, debug_info, go }
+        let (separate, supplement, unanswered, internal, debug_info, go) = Default::default();
+        let exported = SymbolTable::dynamic(&elf, bias);
+        Self { elf, path, files, exported, separate, supplement, unanswered, internal, debug_info, go }
+    }
+
+    /// Why a debug file that was wanted gives no names, in words for the user.
+    pub fn debug_file_problem(&self) -> Option<&str> {
+        let changed = self.has_debug_file_changed().then_some("its debug file was changed while it was being read");
+        changed.or(self.unanswered.get().map(String::as_str))
+    }
+
+    fn has_debug_file_changed(&self) -> bool {
+        let separate = self.separate.get().into_iter().flatten().map(|(elf, _)| elf);
+        separate.chain(self.supplement.get().into_iter().flatten()).any(Elf::has_changed)
+    }
+
+    /// An answer from the binary itself, unless that has changed.
+    pub fn if_unchanged<T>(&self, answer: Option<T>) -> Option<T> {
+        answer.filter(|_| !self.elf.has_changed())
+    }
+
+    /// The same for one that may be from its debug files.
+    pub fn if_all_unchanged<T>(&self, answer: Option<T>) -> Option<T> {
+        self.if_unchanged(answer).filter(|_| !self.has_debug_file_changed())
+    }
+
+    fn find<T>(&self, find: impl FnOnce(&mut Search) -> Option<T>) -> Option<T> {
+        let mut search = Search::new(&*self.files);
+        let found = find(&mut search);
+        if let (None, Some(place)) = (&found, search.unanswered) {
+            self.unanswered.get_or_init(|| place);
+        }
+        found
     }
 
     /// The binary if it has the section, or else its debug file if that has.
@@ -46,7 +83,7 @@ impl Binary {
         if self.elf.has(section) {
             return Some((&self.elf, &self.path));
         }
-        let find = || debug_files::separate(&self.elf, &self.path, &*self.files);
+        let find = || self.find(|search| search.separate(&self.elf, &self.path));
         let (elf, path) = self.separate.get_or_init(find).as_ref()?;
         elf.has(section).then_some((elf, path))
     }
@@ -66,14 +103,16 @@ impl Binary {
     fn debug_info(&self) -> Option<&Mutex<DebugInfo>> {
         let load = || {
             let (elf, path) = self.holder(".debug_info")?;
-            DebugInfo::load(elf, debug_files::supplement(elf, path, &*self.files).as_ref()).map(Mutex::new)
+            let supplement = self.supplement.get_or_init(|| self.find(|search| search.supplement(elf, path)));
+            DebugInfo::load(elf, supplement.as_ref()).map(Mutex::new)
         };
         self.debug_info.get_or_init(load).as_ref()
     }
 
     /// Exported symbols come first: they are few, and theirs are the public names.
     fn search<T>(&self, search: impl Fn(&SymbolTable) -> Option<T>) -> Option<T> {
-        self.exported.as_ref().and_then(&search).or_else(|| search(self.internal()?))
+        let exported = self.if_unchanged(self.exported.as_ref().and_then(&search));
+        exported.or_else(|| self.if_all_unchanged(search(self.internal()?)))
     }
 
     /// A symbol of size 0 is only the nearest one before the address; the caller judges whether it reaches that far.
@@ -91,11 +130,11 @@ impl Binary {
 
     /// Opens no other file.
     pub fn exported_symbol(&self, name: &str) -> Option<Symbol> {
-        self.exported.as_ref()?.named(name)
+        self.if_unchanged(self.exported.as_ref()?.named(name))
     }
 
     pub fn go_frame(&self, address: u64) -> Option<GoFrame> {
-        self.go()?.frame(address)
+        self.if_unchanged(self.go()?.frame(address))
     }
 
     pub fn is_go(&self) -> bool {
@@ -104,10 +143,11 @@ impl Binary {
 
     /// The functions at an address, innermost first and at least one. `symbol` names the last, if it is given.
     pub fn places(&self, address: u64, symbol: Option<&Symbol>) -> Vec<Place> {
-        if let Some(places) = self.go().and_then(|go| go.places(address)) {
+        if let Some(places) = self.if_unchanged(self.go().and_then(|go| go.places(address))) {
             return places;
         }
-        let mut places = self.debug_info().and_then(|info| Some(info.lock().ok()?.places(address))).unwrap_or_default();
+        let places = self.debug_info().and_then(|info| Some(info.lock().ok()?.places(address)));
+        let mut places = self.if_all_unchanged(places).unwrap_or_default();
         let mut outermost = places.pop().unwrap_or_default();
         outermost.function = symbol.map(|symbol| demangle(&symbol.name)).or(outermost.function);
         places.push(outermost);

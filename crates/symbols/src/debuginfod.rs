@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use ureq::tls::{RootCerts, TlsConfig};
 
 use crate::elf::LARGEST_SECTION;
-use crate::hex;
+use crate::text::hex;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -37,9 +37,14 @@ impl Debuginfod {
         (!state.servers.is_empty()).then(|| Self { cache, state: Mutex::new(state) })
     }
 
+    /// Where the cache has a debug file, or would.
+    pub fn cached(&self, build_id: &[u8]) -> PathBuf {
+        self.cache.join(hex(build_id)).join("debuginfo")
+    }
+
     /// The path of the debug file in the cache, after downloading it if need be.
     pub fn fetch(&self, build_id: &[u8]) -> Option<PathBuf> {
-        let path = self.cache.join(hex(build_id)).join("debuginfo");
+        let path = self.cached(build_id);
         let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
         let State { servers, time_left, problems } = &mut *state;
         // elfutils marks a miss with an empty file.

@@ -4,12 +4,12 @@ use std::io::Read;
 use std::ops::Range;
 use std::sync::Arc;
 
-use model::Bytes;
+use model::{Bytes, Contents};
 use object::elf::{self, CompressionHeader64, FileHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{LittleEndian as LE, pod};
 
-use crate::{string_at, text};
+use crate::text::{string_at, text};
 
 /// The most that one section is decompressed to.
 pub(crate) const LARGEST_SECTION: u64 = 4 << 30;
@@ -116,6 +116,11 @@ impl Elf {
         (*self.file).as_ref()
     }
 
+    /// Whether the file was cut or written over since it was parsed.
+    pub fn has_changed(&self) -> bool {
+        self.file.has_changed()
+    }
+
     pub fn section(&self, name: &str) -> Option<&Section> {
         self.sections.iter().find(|section| section.name == name)
     }
@@ -207,8 +212,18 @@ fn unpack(packed: &[u8], size: u64, method: fn(&[u8], &mut [u8]) -> Option<()>) 
     // Faulting the pages in one at a time costs more than asking for all.
     let mut unpacked = memmap2::MmapOptions::new().len(size as usize).populate().map_anon().ok()?;
     method(packed, &mut unpacked)?;
-    Some(Slice { range: 0..unpacked.len(), file: Arc::new(unpacked) })
+    Some(Slice { range: 0..unpacked.len(), file: Arc::new(Unpacked(unpacked)) })
 }
+
+struct Unpacked(memmap2::MmapMut);
+
+impl AsRef<[u8]> for Unpacked {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Contents for Unpacked {}
 
 fn inflate(packed: &[u8], unpacked: &mut [u8]) -> Option<()> {
     flate2::bufread::ZlibDecoder::new(packed).read_exact(unpacked).ok()

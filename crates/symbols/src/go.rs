@@ -2,7 +2,9 @@
 //!
 //! The layouts are those of `runtime/symtab.go` and `_func` in `runtime/runtime2.go`.
 
-use crate::{Elf, Place, SegmentKind, Slice, string_at, text};
+use crate::elf::{Elf, SegmentKind, Slice};
+use crate::place::Place;
+use crate::text::{string_at, text};
 
 const GO_1_18: [u8; 8] = [0xf0, 0xff, 0xff, 0xff, 0, 0, 1, 8];
 const GO_1_20: [u8; 8] = [0xf1, 0xff, 0xff, 0xff, 0, 0, 1, 8];

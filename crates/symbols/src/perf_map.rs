@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::{LONGEST_NAME, Symbol, text};
+use crate::table::Symbol;
+use crate::text::{LONGEST_NAME, text};
 
 #[derive(Default)]
 pub struct PerfMap {

@@ -7,7 +7,8 @@ use object::elf::{self, Dyn64, FileHeader64, Sym64};
 use object::read::elf::{GnuHashTable, HashTable};
 use object::{LittleEndian as LE, pod};
 
-use crate::{Elf, SegmentKind, Slice, string_at, text};
+use crate::elf::{Elf, SegmentKind, Slice};
+use crate::text::{string_at, text};
 
 /// How far a symbol without a size is taken to reach, at most.
 const UNSIZED_REACH: u64 = 1 << 16;
@@ -86,7 +87,7 @@ impl SymbolTable {
             let near = index.bucket(bucket).filter_map(|position| entries.get(position));
             near.filter(|entry| entry.st_value.get(LE) <= address)
         };
-        let distance = |entry: &Sym64<LE>| address - entry.st_value.get(LE);
+        let distance = |entry: &Sym64<LE>| address.wrapping_sub(entry.st_value.get(LE));
         let best = |entry: &&Sym64<LE>| (Reverse(distance(entry)), entry.st_size.get(LE) > 0, self.preference(entry));
 
         let bucket = index.bucket_of(address)?;
@@ -162,7 +163,8 @@ impl Index {
         let mut index = Self { base, shift, links: Vec::with_capacity(entries.len() + heads.len()), heads };
         // Only symbols that overlap on purpose come near this.
         let most_links = 4 * index.links.capacity();
-        for (position, start, last) in extents {
+        // A file that is written over meanwhile has other extents this time.
+        for (position, start, last) in extents.filter(|extent| base <= extent.1 && extent.2 <= last) {
             let buckets = ((start - base) >> shift) as usize..=((last - base) >> shift) as usize;
             for bucket in buckets.take(most_links.saturating_sub(index.links.len()).max(1)) {
                 index.links.push((position, index.heads[bucket]));

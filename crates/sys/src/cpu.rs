@@ -30,7 +30,7 @@ pub fn physical_cores(processors: &[u32]) -> Option<usize> {
 /// Moves the calling thread, for good, to the processor that another is on. A real-time thread would never let it run.
 pub fn join(tid: u32, processor: u32) -> std::io::Result<()> {
     // SAFETY: takes no pointer.
-    let policy = crate::checked(unsafe { libc::syscall(libc::SYS_sched_getscheduler, tid) })? as i32;
+    let policy = crate::result::checked(unsafe { libc::syscall(libc::SYS_sched_getscheduler, tid) })? as i32;
     let is_fair =
         [libc::SCHED_OTHER, libc::SCHED_BATCH, libc::SCHED_IDLE].contains(&(policy & !libc::SCHED_RESET_ON_FORK));
     if !is_fair || processor >= MOST_PROCESSORS {
@@ -39,7 +39,9 @@ pub fn join(tid: u32, processor: u32) -> std::io::Result<()> {
     let mut mask = vec![0u64; processor as usize / 64 + 1];
     mask[processor as usize / 64] = 1 << (processor % 64);
     // SAFETY: the mask is as long as the call is told.
-    crate::checked(unsafe { libc::syscall(libc::SYS_sched_setaffinity, 0, size_of_val(&mask[..]), mask.as_ptr()) })?;
+    crate::result::checked(unsafe {
+        libc::syscall(libc::SYS_sched_setaffinity, 0, size_of_val(&mask[..]), mask.as_ptr())
+    })?;
     Ok(())
 }
 

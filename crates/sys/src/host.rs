@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use crate::descriptors::opening;
+
 pub const CAP_SYS_PTRACE: u32 = 19;
 pub const CAP_SYS_ADMIN: u32 = 21;
 
 /// A value under `/proc/sys`, such as `kernel/osrelease`.
 pub fn setting(name: &str) -> Option<String> {
-    Some(std::fs::read_to_string(format!("/proc/sys/{name}")).ok()?.trim().into())
+    Some(opening(|| std::fs::read_to_string(format!("/proc/sys/{name}"))).ok()?.trim().into())
 }
 
 pub fn name() -> String {
@@ -42,7 +44,7 @@ pub fn clock(id: i32) -> Duration {
     Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
 }
 
-/// Lets us hold as many descriptors as the hard limit allows; a large job takes several for each process.
+/// Lets us hold as many descriptors as the hard limit allows.
 pub fn raise_file_limit() {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: `limit` is valid for both calls.

@@ -6,7 +6,7 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::time::{Duration, Instant};
 
-use crate::checked;
+use crate::result::checked;
 
 /// The size of `user_regs_struct`, in words.
 const REGISTER_WORDS: usize = size_of::<libc::user_regs_struct>() / 8;

@@ -26,6 +26,8 @@ pub enum CoreError {
     Corrupt(&'static str),
     #[error("the core file is too large ({0})")]
     TooLarge(&'static str),
+    #[error("the core file was cut short or written over while it was being read; try again once it is whole")]
+    Changed,
 }
 
 /// A range of the address space.

@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 
 pub use layout::CoreError;
 use layout::{Layout, ThreadNote};
-use model::{Failure, Process, Snapshot};
+use model::{Contents, Failure, Process, Snapshot};
 use origin::Core;
 use symbols::Debuginfod;
 use sys::files::{RegularFile, Root};
@@ -21,7 +21,7 @@ use crate::dump::describe::{Ids, Stacks, describe};
 use crate::dump::python::{PythonReader, PythonStack};
 use crate::dump::rank;
 use crate::dump::reading::Reading;
-use crate::space::{AddressSpace, DebugFiles, Modules};
+use crate::space::{AddressSpace, DebugFiles, MappedFile, Modules};
 
 const DOWNLOAD_TIME: Duration = Duration::from_secs(30);
 
@@ -54,16 +54,21 @@ impl CoreReader {
 
     /// A core that is cut off gives what is left, and a failure that says so.
     pub fn read(&self, path: &Path) -> Result<Snapshot, CoreError> {
-        let file = RegularFile::open(path)?;
-        let layout = Layout::parse(Arc::new(file.map()?))?;
-        let root = self.sysroot.as_deref().map(Root::at).transpose()?;
+        let file = Arc::new(MappedFile(RegularFile::open(path)?.map()?));
+        let snapshot = self.read_mapped(path, &file);
+        if file.has_changed() { Err(CoreError::Changed) } else { snapshot }
+    }
+
+    fn read_mapped(&self, path: &Path, file: &Arc<MappedFile>) -> Result<Snapshot, CoreError> {
+        let layout = Layout::parse(file.clone())?;
+        let root = self.sysroot.as_deref().map(Root::at).transpose()?.map(Arc::new);
         let folders = self.sysroot.iter().cloned().chain(path.parent().map(Path::to_owned)).collect();
         let core = Arc::new(Core::new(layout, folders, Arc::new(DebugFiles { root, servers: self.servers.clone() })));
         let mut space = AddressSpace::new(core.clone(), self.modules.clone());
         core.mappings().into_iter().for_each(|mapping| space.insert(mapping));
 
         let (notes, start) = (&core.layout.notes, start::read(&core.layout).unwrap_or_default());
-        let written = file.metadata.modified()?.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        let written = file.0.metadata.modified()?.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         let host = |name: &str| start.environment.iter().find_map(|entry| entry.strip_prefix(name));
         let mut process = Process {
             pid: notes.pid,

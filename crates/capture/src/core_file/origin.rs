@@ -7,11 +7,10 @@ use std::sync::{Arc, OnceLock};
 use model::{Bytes, Memory};
 use rustc_hash::FxHashMap;
 use symbols::{Elf, Files, SegmentKind, hex};
-use sys::files::RegularFile;
 use sys::proc::Mapping;
 
 use super::layout::{Layout, read_pieces};
-use crate::space::{AddressSpace, DebugFiles, Origin, map};
+use crate::space::{DebugFiles, FirstPage, MappedFile, Origin};
 
 const PAGE: usize = 4096;
 
@@ -86,7 +85,8 @@ impl Core {
 
     fn find(&self, path: &Path, binary: &Binary) -> Result<Bytes, String> {
         let Some(page) = &binary.first_page else {
-            let unchecked = (!self.has_headers()).then(|| self.files.candidates(path).into_iter().next()).flatten();
+            let unchecked =
+                (!self.has_headers()).then(|| self.files.candidates(path).into_iter().flatten().next()).flatten();
             return unchecked.filter(|file| (**file).as_ref().starts_with(b"\x7fELF")).ok_or("was not found".into());
         };
         let build_id = |bytes: &Bytes| Elf::parse(bytes.clone()).ok()?.build_id;
@@ -95,13 +95,17 @@ impl Core {
             Some(_) => build_id(file) == wanted,
             None => (**file).as_ref().iter().zip((**page).as_ref()).all(|(ours, theirs)| ours == theirs),
         };
-        let by_name = self.folders.iter().filter_map(|folder| map(RegularFile::open(folder.join(path.file_name()?))));
-        let candidates: Vec<Bytes> = self.files.candidates(path).into_iter().chain(by_name).collect();
+        let by_name = self
+            .folders
+            .iter()
+            .filter_map(|folder| Some(MappedFile::open(&folder.join(path.file_name()?)).ok()? as Bytes));
+        let candidates: Vec<Bytes> = self.files.candidates(path).into_iter().flatten().chain(by_name).collect();
         if let Some(file) = candidates.iter().find(|file| is_it(file)) {
             return Ok(file.clone());
         }
         let named = |id: Option<Vec<u8>>| id.map_or("none".into(), |id| hex(&id));
         let problem = match candidates.first() {
+            None if sys::files::is_stuck(path) => "did not open in time".into(),
             None => format!("was not found (build id {})", named(wanted)),
             Some(_) if wanted.is_none() => "differs from the one that ran, and is not used".into(),
             Some(file) => {
@@ -114,7 +118,7 @@ impl Core {
     fn undumped_from(&self, address: u64) -> Option<&[u8]> {
         let files = &self.layout.notes.files;
         let mapping = files.get(files.partition_point(|file| file.end <= address)).filter(|m| m.contains(address))?;
-        let bytes = (**self.binary(&mapping.path).ok()?).as_ref();
+        let bytes = (**self.binary(&mapping.path).ok().filter(|file| !file.has_changed())?).as_ref();
         let rest = bytes.get((mapping.offset + (address - mapping.start)) as usize..)?;
         Some(&rest[..rest.len().min((mapping.end - address) as usize)])
     }
@@ -138,7 +142,7 @@ impl Memory for Core {
 }
 
 impl Origin for Core {
-    fn file(&self, mapping: &Mapping, _: &AddressSpace) -> Result<Bytes, String> {
+    fn file(&self, mapping: &Mapping, _: FirstPage) -> Result<Bytes, String> {
         Ok(self.binary(&mapping.path)?.clone())
     }
 

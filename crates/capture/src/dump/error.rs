@@ -3,8 +3,9 @@
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
+use sys::descriptors::Shortage;
 use sys::host;
-use sys::proc::{Dir, is_gone};
+use sys::proc::{Dir, is_gone, is_hidden};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -28,6 +29,12 @@ pub enum Error {
     TimedOut(Duration),
     #[error("time ran out before all its threads were read; try a longer --timeout")]
     Unfinished,
+    #[error("time ran out before the other ends of its pipes, sockets and locks were found; try a longer --timeout")]
+    Unsearched,
+    #[error("parts of it may be missing, because {0}")]
+    Short(Shortage),
+    #[error("{} no stack: {reason}", if *others == 0 { format!("thread {tid} has") } else { format!("thread {tid} and {others} more have") })]
+    NoStack { tid: u32, others: usize, reason: String },
     #[error("stallscope failed on it, which is a bug; please report the message above")]
     Bug,
     #[error(transparent)]
@@ -35,9 +42,16 @@ pub enum Error {
 }
 
 impl Error {
+    pub fn is_exit(&self) -> bool {
+        matches!(self, Self::Missing | Self::Exited | Self::Zombie(_))
+    }
+
     /// From a failure to open the process's files or memory.
     pub fn opening(pid: u32, error: io::Error) -> Self {
         match error.kind() {
+            _ if is_gone(&error) && is_hidden(pid) => {
+                Self::Denied("it belongs to another user, and /proc hides it (hidepid); run with sudo".into())
+            }
             _ if is_gone(&error) => Self::Missing,
             ErrorKind::PermissionDenied => Self::Denied(denial(pid)),
             _ => Self::Other(error),

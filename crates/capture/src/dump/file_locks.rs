@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 
 use model::{Blocker, Holder, Via};
+use sys::descriptors::opening;
 use sys::proc::{Dir, Syscall};
 use syscalls::Sysno;
 
@@ -24,7 +25,8 @@ impl FileLocks {
         }
         let details = process.first_page(&format!("fdinfo/{}", fd as i32)).unwrap_or_default();
         let inode = details.lines().find_map(|line| Some(line.strip_prefix("ino:")?.trim()));
-        let table = self.0.get_or_init(|| std::fs::read_to_string("/proc/locks").unwrap_or_default());
+        let table =
+            self.0.get_or_init(|| contended(&opening(|| std::fs::read_to_string("/proc/locks")).unwrap_or_default()));
         let is_alive = |pid: &u32| Dir::of(*pid).is_ok_and(|dir| super::process::live_thread(&dir).is_ok());
         Some(Blocker {
             name: process.link(&format!("fd/{}", fd as i32)).ok(),
@@ -32,6 +34,13 @@ impl FileLocks {
             ..Blocker::new(Via::FileLock)
         })
     }
+}
+
+/// The lines of the locks that have waiters, and of those. The rest may be as many as the machine's descriptors.
+fn contended(table: &str) -> String {
+    let (lines, is_waiter) = (table.split_inclusive('\n'), |line: &str| line.contains("->"));
+    let pairs = lines.clone().zip(lines.skip(1).chain([""]));
+    pairs.filter(|(line, next)| is_waiter(line) || is_waiter(next)).map(|(line, _)| line).collect()
 }
 
 /// Each lock's line is followed by those of its waiters: `1: -> FLOCK ADVISORY WRITE 77 fe:00:1234 0 EOF`.
@@ -63,6 +72,7 @@ mod tests {
                      2:  -> FLOCK  ADVISORY  WRITE 20 fe:00:6 0 EOF\n\
                      3: OFDLCK ADVISORY  WRITE -1 fe:00:7 0 EOF\n\
                      3: -> OFDLCK ADVISORY  WRITE -1 fe:00:7 0 EOF\n";
+        assert_eq!(contended(&format!("0: FLOCK  ADVISORY  WRITE 9 fe:00:4 0 EOF\n{table}")), table);
         assert_eq!(["5", "6", "7"].map(|inode| holder(table, 20, Some(inode))), [Some(10), Some(11), None]);
     }
 }

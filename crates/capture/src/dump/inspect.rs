@@ -1,17 +1,17 @@
 //! A live process's regions, modules, threads and processors.
 
 use std::collections::BTreeSet;
-use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use model::inspection::{Cpu, Inspection, Module, Region, StackRange, Thread};
 use symbols::Detail;
 use sys::cpu;
+use sys::descriptors::Shortage;
 use sys::proc::{Dir, Mapping};
 
 use super::process::LiveProcess;
 use super::reading::Reading;
-use super::{Dumper, Error, Selection};
+use super::{Dumper, Error, Selection, deadline};
 use crate::space::AddressSpace;
 
 const LOOKS: usize = 5;
@@ -22,13 +22,11 @@ impl Dumper {
     pub fn inspect(&self, id: u32) -> Result<Inspection, Error> {
         let pid = super::process::owner_of(id)?;
         let (shared, timeout) = (self.0.clone(), self.0.options.timeout);
-        let (sender, receiver) = mpsc::channel();
         let read = move || {
-            let process = LiveProcess::open(&shared, pid, Instant::now() + timeout / 2);
-            let _ = sender.send(process.and_then(inspect));
+            let inspection = LiveProcess::open(&shared, pid, Instant::now() + timeout / 2).and_then(inspect);
+            Shortage::take().map_or(inspection, |shortage| Err(Error::Short(shortage)))
         };
-        std::thread::Builder::new().spawn(read).map_err(Error::Other)?;
-        receiver.recv_timeout(timeout).unwrap_or(Err(Error::TimedOut(timeout)))
+        deadline::by(Instant::now() + timeout, read).unwrap_or(Err(Error::TimedOut(timeout)))
     }
 }
 

@@ -1,12 +1,14 @@
 //! Stack dumps of live processes.
 
 pub(crate) mod calls;
+mod deadline;
 pub(crate) mod describe;
 mod error;
 mod file_locks;
 mod futex;
 mod gpu;
 mod gpu_threads;
+mod holders;
 mod inspect;
 mod objects;
 mod pause;
@@ -18,6 +20,7 @@ pub mod rank;
 mod reader;
 pub(crate) mod reading;
 mod running;
+mod sockets;
 mod spin;
 pub mod tree;
 mod watch;
@@ -27,11 +30,12 @@ use std::sync::{Arc, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
 pub use error::Error;
-use model::{Failure, Snapshot};
+use model::{End, Failure, Process, Snapshot};
 use process::{LiveProcess, Outcome};
 use rustc_hash::FxHashSet;
 use symbols::Debuginfod;
 use sys::bpf::TaskRegisters;
+use sys::descriptors::Shortage;
 
 use crate::space::Modules;
 
@@ -112,6 +116,7 @@ impl Selection {
 }
 
 /// Keeps what it has learnt of binaries from one dump to the next.
+#[derive(Clone)]
 pub struct Dumper(Arc<Shared>);
 
 struct Shared {
@@ -119,6 +124,7 @@ struct Shared {
     modules: Arc<Modules>,
     servers: Option<Arc<Debuginfod>>,
     bpf: OnceLock<Option<TaskRegisters>>,
+    sockets: sockets::Namespaces,
 }
 
 struct Request {
@@ -131,8 +137,15 @@ struct Request {
 impl Dumper {
     pub fn new(options: Options) -> Self {
         sys::host::raise_file_limit();
+        sys::files::limit_patience(options.timeout / 8);
         let servers = Debuginfod::from_environment(options.timeout / 2).filter(|_| options.download).map(Arc::new);
-        Self(Arc::new(Shared { options, servers, modules: Arc::default(), bpf: OnceLock::new() }))
+        Self(Arc::new(Shared {
+            options,
+            servers,
+            modules: Arc::default(),
+            bpf: OnceLock::new(),
+            sockets: Default::default(),
+        }))
     }
 
     /// Returns by the timeout, whatever the targets do.
@@ -140,19 +153,12 @@ impl Dumper {
         let options = &self.0.options;
         let deadline = Instant::now() + options.timeout + options.watch.unwrap_or_default();
         let mut snapshot = Snapshot::default();
-        let requests = self.requests(targets, &mut snapshot.failures);
-        let roots: Vec<_> = requests.iter().filter(|request| request.is_named).map(|request| request.pid).collect();
-        let mut outcomes = Vec::new();
-        for (request, outcome) in self.read_all(requests, deadline) {
-            match outcome {
-                Ok(outcome) => outcomes.push(outcome),
-                Err(Error::Missing | Error::Exited | Error::Zombie(_)) if !request.is_named => {}
-                Err(error) => snapshot.failures.push(failure(request.pid, &error)),
-            }
-        }
-        peers::join(&mut outcomes, &roots);
-        outcomes.extend(self.read_outsiders(&outcomes, deadline));
+        let mut outcomes = self.read_and_join(targets.into(), &[], deadline, &mut snapshot.failures);
+        // Those outside the job that it waits for are watched too.
+        let outsiders = peers::outsiders(&outcomes).into_iter().map(Target::process).collect();
+        outcomes.extend(self.read_and_join(outsiders, &outcomes, deadline, &mut snapshot.failures));
         for Outcome { process, shortfall, .. } in outcomes {
+            let shortfall = shortfall.or_else(|| unread_threads(&process));
             snapshot.failures.extend(shortfall.map(|error| failure(process.pid, &error)));
             snapshot.processes.push(process);
         }
@@ -163,26 +169,55 @@ impl Dumper {
         snapshot
     }
 
-    /// Watches those outside the job that it waits for. They were not asked for, so none of them can be a failure.
-    fn read_outsiders(&self, job: &[Outcome], deadline: Instant) -> Vec<Outcome> {
-        let targets: Vec<_> = peers::outsiders(job).into_iter().map(Target::process).collect();
-        let mut requests = self.requests(&targets, &mut Vec::new());
+    /// If the `job` has been read already, the targets are others that it waits for, and may well have exited since.
+    fn read_and_join(
+        &self,
+        targets: Vec<Target>,
+        job: &[Outcome],
+        deadline: Instant,
+        failures: &mut Vec<Failure>,
+    ) -> Vec<Outcome> {
+        if targets.is_empty() {
+            return Vec::new();
+        }
+        let (mut requests, mut errors) = self.requests_by(targets, deadline);
         requests.retain(|request| job.iter().all(|known| known.process.pid != request.pid));
-        let deadline = deadline + self.0.options.watch.unwrap_or_default();
-        let outcomes = self.read_all(requests, deadline).into_iter().filter_map(|(_, outcome)| outcome.ok());
-        let mut outcomes: Vec<_> = outcomes.map(|outcome| Outcome { shortfall: None, ..outcome }).collect();
-        peers::join(&mut outcomes, &[]);
+        let named = requests.iter().filter(|request| request.is_named && job.is_empty());
+        let roots: Vec<_> = named.map(|request| request.pid).collect();
+        errors.retain(|(_, error)| job.is_empty() || !error.is_exit());
+        let mut outcomes = Vec::new();
+        for (request, outcome) in self.read_all(requests, deadline) {
+            match outcome {
+                Ok(outcome) => outcomes.push(outcome),
+                Err(error) if error.is_exit() && !roots.contains(&request.pid) => {}
+                Err(error) => errors.push((request.pid, error)),
+            }
+        }
+        peers::join(&mut outcomes, &roots, deadline);
+        failures.extend(errors.iter().map(|(pid, error)| failure(*pid, error)));
         outcomes
     }
 
+    fn requests_by(&self, targets: Vec<Target>, deadline: Instant) -> (Vec<Request>, Vec<(u32, Error)>) {
+        let (dumper, ids) = (self.clone(), Vec::from_iter(targets.iter().map(|target| target.id)));
+        let find = move || {
+            let mut errors = Vec::new();
+            let requests = dumper.requests(&targets, &mut errors);
+            errors.extend(Shortage::take().map(|shortage| (targets[0].id, Error::Short(shortage))));
+            (requests, errors)
+        };
+        let timed_out = |id| (id, Error::TimedOut(self.0.options.timeout));
+        deadline::by(deadline, find).unwrap_or_else(|| (Vec::new(), ids.into_iter().map(timed_out).collect()))
+    }
+
     /// One for each process, with descendants after their ancestors.
-    fn requests(&self, targets: &[Target], failures: &mut Vec<Failure>) -> Vec<Request> {
+    fn requests(&self, targets: &[Target], errors: &mut Vec<(u32, Error)>) -> Vec<Request> {
         let mut requests = Vec::<Request>::new();
         for Target { id, threads } in targets.iter().cloned() {
             let pid = match process::owner_of(id) {
                 Ok(pid) => pid,
                 Err(error) => {
-                    failures.push(failure(id, &error));
+                    errors.push((id, error));
                     continue;
                 }
             };
@@ -216,6 +251,8 @@ impl Dumper {
         let mut outcomes: Vec<_> = requests.iter().map(|_| Err(Error::TimedOut(options.timeout))).collect();
         // What is read by then can still be named and reported in time.
         let wind_up = deadline - options.timeout / 4;
+        // And joined with the others, even if one never answers.
+        let deadline = deadline - options.timeout / 8;
         let mut room = match options.watch {
             Some(_) => MOST_AT_ONCE,
             None => std::thread::available_parallelism().map_or(1, usize::from).min(8),
@@ -230,7 +267,8 @@ impl Dumper {
                     (self.0.clone(), sender.clone(), request.pid, request.threads.clone());
                 let read = move || {
                     let read = std::panic::AssertUnwindSafe(|| LiveProcess::read(&shared, pid, &threads, wind_up));
-                    let _ = sender.send((index, std::panic::catch_unwind(read).unwrap_or(Err(Error::Bug))));
+                    let outcome = std::panic::catch_unwind(read).unwrap_or(Err(Error::Bug));
+                    let _ = sender.send((index, with_shortage(outcome)));
                 };
                 match std::thread::Builder::new().spawn(read) {
                     Ok(_) => running += 1,
@@ -244,6 +282,25 @@ impl Dumper {
         }
         requests.into_iter().zip(outcomes).collect()
     }
+}
+
+/// A file that could not be opened is easily taken for a thread or a process that has exited.
+fn with_shortage(outcome: Result<Outcome, Error>) -> Result<Outcome, Error> {
+    let Some(error) = Shortage::take().map(Error::Short) else { return outcome };
+    match outcome {
+        Ok(outcome) => Ok(Outcome { shortfall: Some(error), ..outcome }),
+        Err(_) => Err(error),
+    }
+}
+
+fn unread_threads(process: &Process) -> Option<Error> {
+    let mut unread =
+        process.threads.iter().filter(|thread| thread.frames.is_empty()).filter_map(|thread| match &thread.end {
+            End::Stopped(reason) if !reader::STACKLESS.contains(&reason.as_str()) => Some((thread.tid, reason)),
+            _ => None,
+        });
+    let (tid, reason) = unread.next()?;
+    Some(Error::NoStack { tid, others: unread.count(), reason: reason.clone() })
 }
 
 fn failure(pid: u32, error: &Error) -> Failure {

@@ -1,26 +1,21 @@
 //! The files, pipes and sockets that threads wait on, and their kernel stacks, in words.
 
 use std::cell::OnceCell;
+use std::sync::Arc;
 
 use model::{Memory, Name};
-use rustc_hash::{FxHashMap, FxHashSet};
-use sys::UnixPeers;
-use sys::proc::{Dir, Protocol, Socket, Syscall};
+use sys::proc::{Dir, Protocol, Syscall};
 
 use super::calls::{self, Direction};
+use super::sockets::{Namespaces, Sockets};
 
 const MOST_LISTED: usize = 3;
 
 /// Describes the descriptors of one process. The socket tables are read once, and only if a socket is met.
 pub struct Objects<'a> {
     process: &'a Dir,
-    sockets: OnceCell<FxHashMap<u64, Socket>>,
-    listening_ports: OnceCell<FxHashSet<String>>,
-    unix_peers: OnceCell<Option<UnixPeers>>,
-}
-
-fn port(socket: &Socket) -> &str {
-    socket.local.rsplit(':').next().unwrap_or_default()
+    namespaces: &'a Namespaces,
+    sockets: OnceCell<Arc<Sockets>>,
 }
 
 /// The inode in a link such as `pipe:[123]`.
@@ -29,8 +24,8 @@ pub fn inode_in(link: &str, kind: &str) -> Option<u64> {
 }
 
 impl<'a> Objects<'a> {
-    pub fn new(process: &'a Dir) -> Self {
-        Self { process, sockets: OnceCell::new(), listening_ports: OnceCell::new(), unix_peers: OnceCell::new() }
+    pub fn new(process: &'a Dir, namespaces: &'a Namespaces) -> Self {
+        Self { process, namespaces, sockets: OnceCell::new() }
     }
 
     /// What the call waits on, through an epoll instance too.
@@ -41,34 +36,16 @@ impl<'a> Objects<'a> {
         }
     }
 
-    fn sockets(&self) -> &FxHashMap<u64, Socket> {
-        self.sockets.get_or_init(|| self.process.sockets().into_iter().map(|socket| (socket.inode, socket)).collect())
+    fn sockets(&self) -> &Sockets {
+        self.sockets.get_or_init(|| self.namespaces.of(self.process))
     }
 
-    /// The inode of a socket's other end, if that is on this host.
     pub fn peer(&self, inode: u64) -> Option<u64> {
-        let socket = self.sockets().get(&inode).filter(|socket| !socket.listening)?;
-        if socket.protocol == Protocol::Unix {
-            return self.unix_peers.get_or_init(|| UnixPeers::of(self.process).ok()).as_ref()?.peer(inode);
-        }
-        let remote = socket.remote.as_ref()?;
-        let mirrors = |other: &&Socket| other.local == *remote && other.remote.as_ref() == Some(&socket.local);
-        self.sockets().values().find(mirrors).map(|other| other.inode).filter(|&inode| inode != 0)
+        self.sockets().peer(self.process, inode)
     }
 
-    /// Whether the socket was connected to a server, as opposed to listening or accepted. Nothing for one of a pair.
     pub fn is_client(&self, inode: u64) -> Option<bool> {
-        let socket = self.sockets().get(&inode)?;
-        if socket.protocol == Protocol::Unix {
-            // An accepted socket bears its listener's path.
-            let has_named_peer = || self.sockets().get(&self.peer(inode)?).filter(|peer| !peer.local.is_empty());
-            return if socket.local.is_empty() { has_named_peer().map(|_| true) } else { Some(false) };
-        }
-        let ports = self.listening_ports.get_or_init(|| {
-            let listeners = self.sockets().values().filter(|it| it.listening && it.protocol == Protocol::Tcp);
-            listeners.map(|listener| port(listener).into()).collect()
-        });
-        Some(socket.remote.is_some() && !ports.contains(port(socket)))
+        self.sockets().is_client(self.process, inode)
     }
 
     pub fn of(&self, syscall: &Syscall, memory: &dyn Memory) -> Option<String> {
@@ -84,7 +61,7 @@ impl<'a> Objects<'a> {
 
     fn describe(&self, fd: u32) -> Option<String> {
         let link = self.process.link(&format!("fd/{fd}")).ok()?;
-        let Some(socket) = inode_in(&link, "socket").and_then(|inode| self.sockets().get(&inode)) else {
+        let Some(socket) = inode_in(&link, "socket").and_then(|inode| self.sockets().get(inode)) else {
             return Some(link.strip_prefix("anon_inode:").map_or(&*link, |kind| kind.trim_matches(['[', ']'])).into());
         };
         let protocol = match socket.protocol {

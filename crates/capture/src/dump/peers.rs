@@ -1,6 +1,6 @@
 //! The waits that lead to other processes: pipes, local sockets, children and shared locks.
 
-use std::os::unix::fs::PermissionsExt;
+use std::time::Instant;
 
 use model::python::Owner;
 use model::{Blocker, Holder, Process, Via};
@@ -9,21 +9,13 @@ use sys::proc::{Dir, Syscall};
 use syscalls::Sysno;
 
 use super::calls::{self, Direction};
+use super::holders::{End, Holders};
 use super::objects::{Objects, inode_in};
-use super::process::{LiveProcess, Outcome, live_thread};
+use super::process::{LiveProcess, Outcome};
 use super::reading::Reading;
 use super::tree;
 
-/// How many of a process's descriptors are searched for the other end of something.
-const MOST_DESCRIPTORS: usize = 1 << 16;
 const MOST_RELATIVES: usize = 64;
-
-/// What a descriptor at the other end looks like: where its link leads, and what it must be good for.
-#[derive(Clone)]
-struct End {
-    link: String,
-    direction: Direction,
-}
 
 /// What is needed of one process to join it with the others.
 #[derive(Default)]
@@ -44,7 +36,7 @@ impl Ends {
     /// Also gives each thread that waits on a pipe, a socket or a child its blocker.
     pub fn of(live: &LiveProcess, process: &mut Process, readings: &[Reading]) -> Self {
         let mut ends = Self::ids_only(live, readings);
-        let objects = Objects::new(&live.live.dir);
+        let objects = Objects::new(&live.live.dir, &live.reader.shared.sockets);
         for (index, (thread, reading)) in process.threads.iter_mut().zip(readings).enumerate() {
             let (Some(wait), Some(call)) = (&mut thread.wait, &reading.syscall) else { continue };
             match &wait.on {
@@ -129,84 +121,58 @@ fn channels(live: &LiveProcess, objects: &Objects, reading: &Reading, call: &Sys
     Some((blocker, wanted))
 }
 
-/// The open files of some processes, as far as somebody waits for them: by link, each pid and descriptor.
-struct Holders(FxHashMap<String, Vec<(u32, u32, u32)>>);
-
-impl Holders {
-    fn find<'a>(pids: impl Iterator<Item = u32>, ends: impl Iterator<Item = &'a End>) -> Self {
-        let mut found: FxHashMap<_, Vec<_>> = ends.map(|end| (end.link.clone(), Vec::new())).collect();
-        let is_any_wanted = !found.is_empty();
-        for pid in pids.take_while(|_| is_any_wanted) {
-            let Some(dir) = Dir::of(pid).ok().and_then(|dir| Dir::of(live_thread(&dir).ok()?.0).ok()) else { continue };
-            for fd in dir.numbers_in("fd").unwrap_or_default().into_iter().take(MOST_DESCRIPTORS) {
-                if let Some(holders) = dir.link(&format!("fd/{fd}")).ok().and_then(|link| found.get_mut(&link)) {
-                    holders.push((pid, dir.id, fd));
-                }
-            }
-        }
-        Self(found)
-    }
-
-    fn of(&self, end: &End) -> Vec<Holder> {
-        let serves = |&&(_, tid, fd): &&(u32, u32, u32)| {
-            // The link's own mode tells how the file was opened.
-            let mode = || {
-                std::fs::symlink_metadata(format!("/proc/{tid}/fd/{fd}")).map_or(0, |link| link.permissions().mode())
-            };
-            match end.direction {
-                Direction::In => mode() & 0o400 != 0,
-                Direction::Out => mode() & 0o200 != 0,
-                Direction::Neither => Dir::of(tid)
-                    .and_then(|dir| dir.text(&format!("fdinfo/{fd}")))
-                    .is_ok_and(|text| text.contains("\nlock:")),
-            }
-        };
-        self.0.get(&end.link).into_iter().flatten().filter(serves).map(|holder| Holder::Process(holder.0)).collect()
-    }
-}
-
 /// Fills in the holders that lie in other processes. The other end of a full pipe is looked for in the parents and
 /// siblings of `roots` too, because a pipeline's stages are not each other's descendants.
-pub fn join(outcomes: &mut [Outcome], roots: &[u32]) {
+pub fn join(outcomes: &mut [Outcome], roots: &[u32], deadline: Instant) {
     let pids: Vec<_> = outcomes.iter().map(|outcome| outcome.process.pid).collect();
-    let wanted = outcomes.iter().flat_map(|outcome| &outcome.ends.wanted).flat_map(|(_, ends)| ends);
-    let holders = Holders::find(pids.iter().copied(), wanted);
+    let wanted = || {
+        outcomes.iter().flat_map(|Outcome { process, ends, .. }| {
+            let via = |index: usize| Some(process.threads[index].wait.as_ref()?.on.as_ref()?.via);
+            ends.wanted.iter().flat_map(move |(index, ends)| ends.iter().map(move |end| (end, via(*index))))
+        })
+    };
+    let in_job = pids.clone();
+    let mut holders = Holders::find(move || in_job, wanted().map(|(end, _)| end), deadline);
+    let is_unread =
+        |(end, via): &(&End, _)| matches!(via, Some(Via::PipeWrite | Via::SocketWrite)) && holders.of(end).is_empty();
     let parents = outcomes.iter().filter(|outcome| roots.contains(&outcome.process.pid)).map(|o| o.process.parent);
     let parents: Vec<_> = parents.filter(|&parent| parent > 1).collect();
-    let relatives = || {
-        let family = |&parent: &u32| {
-            Dir::of(parent).map(|dir| tree::children(&dir)).unwrap_or_default().into_iter().chain([parent])
-        };
-        parents
-            .iter()
-            .flat_map(family)
-            .filter(|pid| !pids.contains(pid) && *pid != std::process::id())
-            .take(MOST_RELATIVES)
-    };
-    for Outcome { process, ends, .. } in outcomes.iter_mut() {
+    holders.add(Holders::find(
+        move || relatives(&parents, &pids),
+        wanted().filter(is_unread).map(|(end, _)| end),
+        deadline,
+    ));
+
+    for Outcome { process, ends, shortfall } in outcomes.iter_mut() {
+        if !ends.wanted.is_empty() && shortfall.is_none() {
+            *shortfall = holders.shortfall();
+        }
         for (index, wanted) in std::mem::take(&mut ends.wanted) {
             let Some(blocker) = process.threads[index].wait.as_mut().and_then(|wait| wait.on.as_mut()) else {
                 continue;
             };
             for end in &wanted {
-                let mut found = holders.of(end);
+                let found = holders.of(end);
                 // A program keeps both ends of a named pipe open so that anyone may come and go.
-                if end.link.starts_with('/')
-                    && end.direction != Direction::Neither
-                    && found.contains(&Holder::Process(process.pid))
-                {
-                    found.push(Holder::Outside);
-                }
-                if found.is_empty() && matches!(blocker.via, Via::PipeWrite | Via::SocketWrite) {
-                    found = Holders::find(relatives(), [end].into_iter()).of(end);
-                }
-                blocker.holders.extend(if found.is_empty() { vec![Holder::Outside] } else { found });
+                let is_open_to_all =
+                    end.link.starts_with('/') && end.direction != Direction::Neither && found.contains(&process.pid);
+                blocker.holders.extend(found.iter().copied().map(Holder::Process));
+                blocker.holders.extend(
+                    (found.is_empty() || is_open_to_all || holders.shortfall().is_some()).then_some(Holder::Outside),
+                );
             }
             blocker.holders.sort_unstable();
             blocker.holders.dedup();
         }
     }
     translate_ids(outcomes);
+}
+
+fn relatives(parents: &[u32], job: &[u32]) -> Vec<u32> {
+    let family =
+        |&parent: &u32| Dir::of(parent).map(|dir| tree::children(&dir)).unwrap_or_default().into_iter().chain([parent]);
+    let others = parents.iter().flat_map(family).filter(|pid| !job.contains(pid) && *pid != std::process::id());
+    others.take(MOST_RELATIVES).collect()
 }
 
 /// Ids that were read from a process's memory are those of its own pid namespace.

@@ -297,7 +297,7 @@ impl<'a> LiveProcess<'a> {
 
     /// Adds what only a live process tells. Objects and kernel stacks are slow to read, so they are optional.
     pub fn describe_waits(&self, threads: &mut [Thread], readings: &[Reading], in_full: bool) {
-        let (space, objects) = (&self.reader.space, Objects::new(&self.live.dir));
+        let (space, objects) = (&self.reader.space, Objects::new(&self.live.dir, &self.reader.shared.sockets));
         let (mut stacks_seen, file_locks) = (FxHashSet::default(), FileLocks::default());
         for (thread, reading) in threads.iter_mut().zip(readings) {
             let Some(wait) = &mut thread.wait else { continue };

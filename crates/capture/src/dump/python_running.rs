@@ -3,7 +3,6 @@
 //! Often the thread is in one long call, and its frames can be read at leisure. If not, they are read from the
 //! thread's own processor, where it cannot run while we do. That takes a turn from it as any program would.
 
-use std::os::fd::AsFd;
 use std::time::Duration;
 
 use model::Memory;
@@ -110,7 +109,7 @@ fn visit(
     let processor = thread.stat()?.processor;
     sys::cpu::join(thread.id, processor)?;
     let mut event = has_perf.then(|| OneShot::arm(thread.id, arch::PERF_REGISTER_MASK)).transpose()?;
-    event.iter().for_each(|event| perf::wait([event.as_fd()], WAIT_FOR_SAMPLE));
+    event.iter().for_each(|event| perf::wait(event.bell(), WAIT_FOR_SAMPLE));
 
     let witness = Witness::call(thread)?;
     let is_here = thread.stat()?.processor == processor;

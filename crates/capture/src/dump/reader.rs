@@ -8,6 +8,7 @@ use std::time::Instant;
 use model::Memory;
 use rustc_hash::{FxHashMap, FxHasher};
 use sys::bpf::TaskRegisters;
+use sys::descriptors::Kept;
 use sys::proc::{Blocked, Dir, Schedule, Stat};
 use unwind::{RawFrame, Registers, Stop, Unwinder, arch};
 
@@ -21,6 +22,12 @@ const FIRST_COPY: u64 = 32 << 10;
 pub const LARGEST_COPY: u64 = 64 << 20;
 /// How much of a frame is compared from one look to the next.
 const COMPARED_BYTES: u64 = 1024;
+
+const EXITED: &str = "the thread has exited";
+const EXITING: &str = "the thread is exiting";
+const KERNELS: &str = "the kernel runs this thread, and it has no user stack";
+/// The reasons for a missing stack that mean there was none to read.
+pub const STACKLESS: [&str; 3] = [EXITED, EXITING, KERNELS];
 
 pub struct Reader<'a> {
     pub shared: &'a Shared,
@@ -42,19 +49,21 @@ pub enum Attempt {
 /// Tells whether a thread has run since the witness was called.
 pub struct Witness<'a> {
     thread: &'a Dir,
-    schedstat: Option<File>,
+    /// Open, if there is room for that.
+    schedstat: Option<Kept<File>>,
     pub first: Schedule,
 }
 
 impl<'a> Witness<'a> {
     pub fn call(thread: &'a Dir) -> io::Result<Self> {
-        let mut witness = Self { thread, schedstat: thread.open("schedstat").ok(), first: Schedule::default() };
+        let mut witness =
+            Self { thread, schedstat: thread.keep("schedstat").ok().flatten(), first: Schedule::default() };
         witness.first = witness.now()?;
         Ok(witness)
     }
 
     fn now(&self) -> io::Result<Schedule> {
-        match self.schedstat.as_ref().map(Schedule::read).transpose()? {
+        match self.thread.schedule(self.schedstat.as_deref())? {
             Some(schedule) if schedule.runs > 0 => Ok(schedule),
             // A kernel without CONFIG_SCHED_INFO counts only the switches away from a processor.
             _ => {
@@ -83,14 +92,14 @@ impl Reader<'_> {
         let stat = thread.stat()?;
         let bare = Reading { schedule: witness.first, time: Some(Instant::now()), ..bare(thread.id, &stat) };
         if stat.has_exited() {
-            return Ok(Attempt::Read(bare.unread("the thread has exited")));
+            return Ok(Attempt::Read(bare.unread(EXITED)));
         } else if stat.is_kernel_worker() {
-            return Ok(Attempt::Read(bare.unread("the kernel runs this thread, and it has no user stack")));
+            return Ok(Attempt::Read(bare.unread(KERNELS)));
         }
         let blocked = if stat.state == 'R' { None } else { thread.blocked()? };
         let Some(blocked) = blocked else { return Ok(Attempt::Running(Reading { state: 'R', ..bare })) };
         if blocked.pc == 0 {
-            return Ok(Attempt::Read(bare.unread("the thread is exiting")));
+            return Ok(Attempt::Read(bare.unread(EXITING)));
         }
         let read = self.blocked(&bare, &blocked, &witness)?;
         Ok(read.map_or(Attempt::Running(Reading { state: 'R', ..bare }), Attempt::Read))

@@ -1,7 +1,6 @@
 //! Reading threads that run, each by one perf sample, or the moment that it sleeps.
 
 use std::io::{self, ErrorKind};
-use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use sys::perf::{self, OneShot, Sample};
@@ -69,7 +68,7 @@ impl Reader<'_> {
             if pending.is_empty() && queue.len() == 0 {
                 return done;
             }
-            perf::wait(pending.iter().filter_map(|thread| thread.event.as_ref().map(AsFd::as_fd)), POLL);
+            perf::wait(pending.iter().filter_map(|thread| thread.event.as_ref()?.bell()), POLL);
         }
     }
 

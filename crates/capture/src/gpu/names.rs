@@ -16,7 +16,7 @@ use sys::proc::Mapping;
 use unwind::RawFrame;
 
 use super::process::LIBRARY;
-use crate::space::{AddressSpace, DebugFiles, Modules, Origin};
+use crate::space::{AddressSpace, DebugFiles, FirstPage, Modules, Origin};
 
 const PAGE: u64 = 4096;
 const MOST_STACK_WORDS: usize = 4096;
@@ -33,12 +33,17 @@ impl model::Memory for ListedFiles {
 }
 
 impl Origin for ListedFiles {
-    fn file(&self, mapping: &Mapping, _: &AddressSpace) -> Result<Bytes, String> {
+    fn file(&self, mapping: &Mapping, _: FirstPage) -> Result<Bytes, String> {
         let is_same = |bytes: &Bytes| {
             let start = Elf::parse(bytes.clone()).ok().and_then(|elf| elf.build_id?.first_chunk().copied());
             start.map_or(NO_BUILD_ID, u64::from_le_bytes) == mapping.inode
         };
-        self.0.candidates(&mapping.path).into_iter().find(is_same).ok_or("is missing, or has been rebuilt".into())
+        self.0
+            .candidates(&mapping.path)
+            .into_iter()
+            .flatten()
+            .find(is_same)
+            .ok_or("is missing, or has been rebuilt".into())
     }
 
     fn debug_files(&self) -> Arc<dyn Files> {
@@ -61,7 +66,10 @@ pub struct Names {
 
 impl Names {
     pub fn new(memory: Arc<Memory>, root: Option<Root>, modules: Arc<Modules>) -> Self {
-        let space = AddressSpace::new(Arc::new(ListedFiles(Arc::new(DebugFiles { root, servers: None }))), modules);
+        let space = AddressSpace::new(
+            Arc::new(ListedFiles(Arc::new(DebugFiles { root: root.map(Arc::new), servers: None }))),
+            modules,
+        );
         let (texts, kernels, indexes, distinct, stacks) = Default::default();
         Self { memory, space, listed: 0, texts, kernels, indexes, distinct, stacks }
     }

@@ -1,18 +1,20 @@
 //! Sampling by perf events, which stops nothing.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use sys::bpf::copier::Copier;
+use sys::descriptors;
 use sys::perf::sampling::{Sampling, now};
+use sys::proc::{Dir, Stat};
 use unwind::arch::PERF_REGISTER_MASK;
 
 use super::copies::{self, Copies};
 use super::event::{Change, Event, Seen, State};
 use super::records::{Format, Stamp};
-use super::watched::Watched;
+use super::watched::{PRIVILEGED, Watched};
 
 /// Python's code objects have to be named before they are freed, and a new process opened before it exits.
 const LONGEST_SLEEP: Duration = Duration::from_millis(20);
@@ -21,6 +23,7 @@ const CHECK_NS: u64 = 1_000_000_000;
 const MOST_PASSES: usize = 4;
 /// The inode of the machine's first pid namespace, whose ids are those that BPF sees.
 const FIRST_PID_NAMESPACE: &str = "pid:[4026531836]";
+const SPARE_DESCRIPTORS: usize = 16;
 const IN_THE_KERNEL: &str = "[in the kernel]";
 
 pub struct ByPerf {
@@ -34,6 +37,10 @@ pub struct ByPerf {
     shares_ids_with_bpf: bool,
     next_check_ns: u64,
     has_lost_records: bool,
+    /// The processes that have yet to call their first `exec`, each with its layout, which that changes.
+    before_exec: Vec<(u32, [u64; 2])>,
+    /// The processes whose last thread was said to exit in this round, and when.
+    ended: Vec<(u32, u64)>,
     samples: u64,
     /// How long threads ran between their last sample, or their start, and their exit.
     unsampled_ns: u64,
@@ -56,6 +63,8 @@ impl ByPerf {
             shares_ids_with_bpf: namespace.is_ok_and(|namespace| namespace.as_os_str() == FIRST_PID_NAMESPACE),
             next_check_ns: 0,
             has_lost_records: false,
+            before_exec: Vec::new(),
+            ended: Vec::new(),
             samples: 0,
             unsampled_ns: 0,
         };
@@ -63,12 +72,7 @@ impl ByPerf {
         let pids: Vec<u32> = watched.processes.keys().copied().collect();
         let mut tids: Vec<u32> = watched.threads.keys().copied().collect();
         for _ in 0..MOST_PASSES {
-            for tid in tids {
-                match source.sampling.attach(tid, at_exec) {
-                    Err(error) if sys::proc::is_gone(&error) => watched.end_thread(tid, now()),
-                    result => result?,
-                }
-            }
+            source.attach_threads(watched, tids, at_exec)?;
             tids = pids.iter().flat_map(|&pid| watched.survey_threads(pid).unwrap_or_default()).collect();
             if tids.is_empty() {
                 break;
@@ -79,7 +83,52 @@ impl ByPerf {
         if watched.wall {
             read_states(watched);
         }
+        source.before_exec =
+            pids.iter().filter(|_| at_exec).filter_map(|&pid| Some((pid, living(pid)?.layout))).collect();
         Ok(source)
+    }
+
+    /// Fails with `QuotaExceeded` if the events would not leave us the descriptors to read /proc with.
+    fn attach_threads(&mut self, watched: &mut Watched, mut tids: Vec<u32>, at_exec: bool) -> io::Result<()> {
+        let (limit, processors) = (descriptors::limit(), self.sampling.processors());
+        let needed = descriptors::in_use() + tids.len() * processors + SPARE_DESCRIPTORS;
+        let Some(room) = limit.checked_sub(needed) else {
+            let threads = watched.threads.len();
+            let message = format!(
+                "{threads} threads on {processors} processors take {needed} descriptors, and the limit is {limit}; \
+                 raise `ulimit -n`, or use `--method pause`"
+            );
+            return Err(io::Error::new(ErrorKind::QuotaExceeded, message));
+        };
+        // The oldest threads are the likeliest to start others.
+        tids.sort_unstable();
+        for (index, tid) in tids.into_iter().enumerate() {
+            match self.sampling.attach(tid, at_exec) {
+                Ok(()) if index < room / 2 => self.sampling.set_apart_from_children(tid),
+                Err(error) if sys::proc::is_gone(&error) => watched.end_thread(tid, now()),
+                result => result?,
+            }
+        }
+        Ok(())
+    }
+
+    /// The kernel takes our events off a process that gains privilege by `exec`. That reads as its exit, or, before the
+    /// first `exec`, as nothing at all.
+    fn follow_privileged(&mut self, watched: &mut Watched, pid: u32, name: &str) {
+        let tids = watched.processes.get(&pid).map(|process| process.tids.clone()).unwrap_or_default();
+        tids.into_iter().for_each(|tid| watched.end_thread(tid, now()));
+        let tids = watched.survey_threads(pid).unwrap_or_default();
+        match self.attach_threads(watched, tids.clone(), false) {
+            Ok(()) if !sys::proc::is_hidden(pid) => watched.survey_mappings(pid),
+            refusal => {
+                tids.into_iter().for_each(|tid| watched.end_thread(tid, now()));
+                let reason = match refusal {
+                    Err(error) if error.kind() != ErrorKind::PermissionDenied => error.to_string(),
+                    _ => PRIVILEGED.into(),
+                };
+                watched.tell(pid, pid, Change::LeftOut(format!("{name} is left out: {reason}")));
+            }
+        }
     }
 
     pub fn sees_kernel(&self) -> bool {
@@ -112,12 +161,19 @@ impl ByPerf {
 
     /// Takes in every record up to `horizon_ns`. Each processor has its own ring, so later ones may be out of order.
     pub fn collect(&mut self, watched: &mut Watched, horizon_ns: u64) {
+        // The record of an `exec` is written before /proc shows it.
+        let has_moved = |&mut (pid, layout): &mut _| living(pid).is_none_or(|stat| stat.layout != layout);
+        let moved: Vec<_> = self.before_exec.extract_if(.., has_moved).collect();
         let mut pending = std::mem::take(&mut self.pending);
         self.sampling.drain(|cpu, kind, misc, body| {
             let Some(stamp) = self.format.stamp(kind, body) else { return };
             pending.extend(self.format.parse(stamp, kind, misc, body).map(|event| (cpu, stamp, event)));
         });
         self.copies.iter_mut().for_each(Copies::drain);
+        let is_told =
+            |pid| pending.iter().any(|(_, _, event)| event.pid == pid && matches!(event.change, Change::Executed(_)));
+        self.before_exec.retain(|&(pid, _)| !is_told(pid));
+        self.ended.extend(moved.into_iter().filter(|&(pid, _)| !is_told(pid)).map(|(pid, _)| (pid, now())));
         pending.sort_by_key(|(_, stamp, _)| stamp.time_ns);
         let due = pending.partition_point(|(_, stamp, _)| stamp.time_ns <= horizon_ns);
         for (cpu, stamp, event) in pending.drain(..due) {
@@ -126,6 +182,7 @@ impl ByPerf {
             }
         }
         self.pending = pending;
+        self.check_ended(watched);
         self.hint_at_pythons(watched);
         if horizon_ns >= self.next_check_ns {
             self.next_check_ns = horizon_ns + CHECK_NS;
@@ -136,16 +193,43 @@ impl ByPerf {
         }
     }
 
+    fn check_ended(&mut self, watched: &mut Watched) {
+        let mut ended = std::mem::take(&mut self.ended);
+        ended.sort_unstable();
+        ended.dedup_by_key(|(pid, _)| *pid);
+        for (pid, time_ns) in ended {
+            let since = Duration::from_nanos(now().saturating_sub(time_ns));
+            let is_older = |stat: &Stat| sys::host::ticks(stat.started_at_ticks) + since <= sys::host::uptime();
+            let is_reused = || {
+                self.pending
+                    .iter()
+                    .any(|(_, _, event)| event.pid == pid && matches!(event.change, Change::Started { .. }))
+            };
+            match living(pid).filter(is_older) {
+                Some(_) if is_reused() => {}
+                Some(stat) => self.follow_privileged(watched, pid, &stat.name),
+                None if sys::proc::is_hidden(pid) => self.follow_privileged(watched, pid, &format!("process {pid}")),
+                None => watched.end_thread(pid, now()),
+            }
+        }
+    }
+
     fn apply(&mut self, watched: &mut Watched, cpu: u32, mut event: Event) {
         let Event { time_ns, pid, tid, .. } = event;
         match &mut event.change {
             Change::Switched(state) => return watched.switch(tid, *state, time_ns),
-            Change::Exited => return watched.end_thread(tid, time_ns),
+            Change::Exited => {
+                watched.end_thread(tid, time_ns);
+                return self
+                    .ended
+                    .extend((pid == tid && !watched.processes.contains_key(&pid)).then_some((pid, time_ns)));
+            }
             Change::Executed(name) => {
                 self.drop_hint(pid);
                 return watched.execute(pid, name.clone(), time_ns);
             }
             &mut Change::Started { pid: parent, .. } => {
+                self.ended.retain(|&(ended, _)| ended != pid);
                 watched.add_thread(pid, tid, "".into(), State::Queued, time_ns);
                 watched.events.push(event);
                 if parent != pid {
@@ -231,6 +315,10 @@ impl ByPerf {
     }
 }
 
+fn living(pid: u32) -> Option<Stat> {
+    Dir::of(pid).ok()?.stat().ok().filter(|stat| !stat.is_exiting())
+}
+
 /// A thread that inherited events and was then attached to has two for each processor, and one has to be ignored.
 fn is_duplicate(watched: &mut Watched, cpu: u32, stamp: Stamp) -> bool {
     let Some(thread) = watched.threads.get_mut(&stamp.tid) else { return false };
@@ -255,7 +343,7 @@ fn recover(watched: &mut Watched) {
 }
 
 fn read_states(watched: &mut Watched) {
-    let state = |(&tid, thread): (&u32, &mut super::watched::Thread)| {
+    let state = |(&tid, thread): (&u32, &mut super::look::Thread)| {
         let is_running = thread.handle(tid)?.dir.stat().ok()?.state == 'R';
         Some((tid, if is_running { State::Running } else { State::Blocked }))
     };

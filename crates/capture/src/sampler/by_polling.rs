@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use sys::proc::Dir;
 
 use super::event::{Change, Event, State};
-use super::watched::Watched;
+use super::watched::{PRIVILEGED, Watched};
 
 const SURVEY_NS: u64 = 20_000_000;
 /// Some changes show only in a survey that reads everything.
@@ -13,6 +13,7 @@ const THOROUGH_EVERY: u64 = 25;
 const FEW_THREADS: usize = 32;
 /// Running time that no pause has caught is reported without a stack when it comes to this much.
 const MOST_UNPAID_NS: u64 = 500_000_000;
+const NOT_PAUSED: &str = "a running thread could not be paused: ptrace is denied too, or a debugger holds it";
 const NOT_CAUGHT: &str = "[running: not caught]";
 
 #[derive(Default)]
@@ -138,8 +139,12 @@ fn poll(watched: &mut Watched, tid: u32, now_ns: u64) {
             Change::Sampled(seen)
         }
         Some(Err(error)) if error.kind() == std::io::ErrorKind::PermissionDenied => {
-            let notice = "a running thread could not be paused: ptrace is denied too, or a debugger holds it";
-            watched.events.push(Event { time_ns: now_ns, pid, tid, change: Change::Notice(notice.into()) });
+            let is_denied = |error: std::io::Error| error.kind() == std::io::ErrorKind::PermissionDenied;
+            let change = match Dir::of(tid).and_then(|dir| dir.open("maps")).is_err_and(is_denied) {
+                true => Change::LeftOut(format!("{} has no stacks: {PRIVILEGED}", thread.name)),
+                false => Change::Notice(NOT_PAUSED.into()),
+            };
+            watched.events.push(Event { time_ns: now_ns, pid, tid, change });
             Change::Unseen(weight, NOT_CAUGHT)
         }
         _ if weight * watched.period_ns >= MOST_UNPAID_NS => Change::Unseen(weight, NOT_CAUGHT),

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, Sender};
 use std::time::Duration;
 
+use sys::descriptors::Shortage;
 use sys::perf::sampling::now;
 
 use super::by_perf::ByPerf;
@@ -104,6 +105,9 @@ impl Collector {
     }
 
     fn deliver(&mut self, until_ns: u64) {
+        if let Some(shortage) = Shortage::take() {
+            self.watched.notice(format!("some threads and waits may be missing, because {shortage}"));
+        }
         let mut events = std::mem::take(&mut self.watched.events);
         for event in events.iter_mut().filter(|_| self.is_congested()) {
             if let Change::Sampled(seen) = &event.change

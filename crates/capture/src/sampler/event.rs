@@ -43,6 +43,8 @@ pub enum Change {
     Counted(u64),
     Lost(u64),
     Notice(String),
+    /// A process cannot be sampled, and why.
+    LeftOut(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

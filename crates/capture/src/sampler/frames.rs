@@ -112,8 +112,6 @@ impl Namer {
             return place.clone();
         }
         let module = self.space.module_at(address).map(|loaded| loaded.module.clone());
-        let is_file = self.space.mapping_at(address).is_some_and(|mapping| mapping.is_file());
-        self.has_problems |= module.as_ref().map_or(is_file, |module| module.lacks_file.is_some());
         let mut frames = match self.space.module_at(address) {
             // What these inline tells a reader nothing, and their debug data takes a tenth of a second to unpack.
             Some(Loaded { module, bias }) if entry::is_libc(&module.name) || entry::is_python(&module.name) => {
@@ -124,6 +122,8 @@ impl Namer {
             Some(_) => self.frames(raw),
             None => self.generated_frames(raw),
         };
+        let is_file = self.space.mapping_at(address).is_some_and(|mapping| mapping.is_file());
+        self.has_problems |= module.as_ref().map_or(is_file, |module| module.problem().is_some());
         let outermost = frames.last_mut().expect("every address has a frame");
         let (function, name) = (outermost.function.clone(), outermost.module.clone());
         if function.is_none() {

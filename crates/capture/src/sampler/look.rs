@@ -2,17 +2,21 @@
 
 use std::fs::File;
 use std::io;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use model::{Memory, Name};
 use python::Chain;
+use rustc_hash::FxHashSet;
+use sys::descriptors::Kept;
 use sys::perf::sampling::now;
 use sys::proc::{Blocked, Dir, Schedule};
 use unwind::Registers;
 use unwind::arch::RED_ZONE;
 
 use super::event::{PythonStack, Seen, StackCopy};
-use super::watched::{Process, Thread};
+use super::ledger::Ledger;
+use super::python_reader::PythonReader;
 use crate::dump::calls;
 use crate::space::Live;
 
@@ -23,9 +27,32 @@ const BLIND_REACH: u64 = 256 << 10;
 const PROMPT_NS: u64 = 2_000_000;
 const PAUSE_DEADLINE: Duration = Duration::from_millis(20);
 
+#[derive(Default)]
+pub struct Process {
+    pub live: Option<Arc<Live>>,
+    pub python: Option<PythonReader>,
+    pub tids: FxHashSet<u32>,
+    pub describe_until_ns: u64,
+}
+
+pub struct Thread {
+    pub pid: u32,
+    pub name: Name,
+    pub ledger: Ledger,
+    /// The thread has not run since it was seen blocked.
+    pub is_wait_known: bool,
+    pub handle: Option<Handle>,
+    /// When polling, as of the last tick.
+    pub schedule: Option<Schedule>,
+    /// For each processor, the perf event that is listened to.
+    pub perf_events: Vec<(u32, u64)>,
+    pub last_chain: Chain,
+}
+
 pub struct Handle {
     pub dir: Dir,
-    schedstat: Option<File>,
+    /// Open, if there is room for that.
+    schedstat: Option<Kept<File>>,
     /// The thread's id in its own pid namespace.
     inner_tid: u32,
     stack_top: Option<u64>,
@@ -35,12 +62,12 @@ impl Handle {
     fn open(pid: u32, tid: u32) -> io::Result<Self> {
         let dir = Dir::of(pid)?.thread(tid)?;
         let inner_tid = dir.status()?.inner_id().unwrap_or(tid);
-        Ok(Self { schedstat: dir.open("schedstat").ok(), inner_tid, stack_top: None, dir })
+        Ok(Self { schedstat: dir.keep("schedstat").ok().flatten(), inner_tid, stack_top: None, dir })
     }
 
     pub fn schedule(&self) -> Option<Schedule> {
-        match &self.schedstat {
-            Some(file) => Schedule::read(file).ok(),
+        match self.dir.schedule(self.schedstat.as_deref()).ok()? {
+            Some(schedule) => Some(schedule),
             None => {
                 let cpu_ns = sys::host::ticks(self.dir.stat().ok()?.cpu_ticks).as_nanos() as u64;
                 Some(Schedule { cpu_ns, runs: self.dir.status().ok()?.switches() })

@@ -30,14 +30,16 @@ use std::time::{Duration, Instant, SystemTime};
 use by_perf::ByPerf;
 use by_polling::ByPolling;
 use collector::{Batch, Collector, Shared, Source};
+use event::Change;
 use frames::Limits;
 use model::profile::Measure;
 use model::recording::{Start, Writer};
 use on_disk::OnDisk;
 pub use recorder::Tally;
 use recorder::{Recorder, Surroundings};
+use sys::descriptors::Shortage;
 use sys::perf::sampling::now;
-use sys::proc::Dir;
+use sys::proc::{Dir, is_hidden};
 use watched::Watched;
 pub use watched::rank_of;
 
@@ -77,6 +79,10 @@ pub enum Error {
     Denied(u32),
     #[error("cannot sample by {0}: {1}")]
     Method(&'static str, io::Error),
+    #[error("cannot sample: {0}")]
+    Descriptors(io::Error),
+    #[error("cannot sample: {0}")]
+    Short(Shortage),
     #[error("cannot start a thread: {0}")]
     Thread(io::Error),
     #[error("cannot write the recording: {0}")]
@@ -90,7 +96,7 @@ impl Targets {
     /// An id may be a thread's, which stands for its process.
     pub fn check(ids: &[u32]) -> Result<Self, Error> {
         let check = |&id: &u32| {
-            let dir = Dir::of(id).map_err(|_| Error::Gone(id))?;
+            let dir = Dir::of(id).map_err(|_| if is_hidden(id) { Error::Denied(id) } else { Error::Gone(id) })?;
             let pid = dir.status().ok().and_then(|status| status.pid()).ok_or(Error::Gone(id))?;
             let is_alive = |&tid: &u32| Dir::of(tid).and_then(|dir| dir.stat()).is_ok_and(|stat| !stat.has_exited());
             let tid = dir.numbers_in("task").unwrap_or_default().into_iter().find(is_alive).ok_or(Error::Gone(id))?;
@@ -99,7 +105,8 @@ impl Targets {
                 _ => Ok(pid),
             }
         };
-        ids.iter().map(check).collect::<Result<_, _>>().map(Self)
+        let checked = ids.iter().map(check).collect::<Result<_, _>>().map(Self);
+        Shortage::take().map_or(checked, |shortage| Err(Error::Short(shortage)))
     }
 
     /// Adds the descendants that they have now. Later ones are followed in any case.
@@ -145,8 +152,11 @@ impl<W: Write> Sampler<W> {
         sys::host::raise_file_limit();
         let mut watched = Watched::new(period_ns, options.wall);
         for &pid in &targets.0 {
-            if Targets::check(&[pid]).is_err_and(|error| matches!(error, Error::Denied(_))) {
-                watched.notice(format!("process {pid} may not be sampled, and is left out"));
+            let checked = Targets::check(&[pid]);
+            if let Err(error @ Error::Short(_)) = checked {
+                return Err(error);
+            } else if let Err(Error::Denied(_)) = checked {
+                watched.tell(pid, pid, Change::LeftOut(format!("process {pid} may not be sampled, and is left out")));
             } else if watched.survey_threads(pid).is_ok() && !options.at_exec {
                 watched.survey_mappings(pid);
             }
@@ -160,6 +170,9 @@ impl<W: Write> Sampler<W> {
         watched.look_for_entries(&first_bearers);
 
         let (source, method) = choose(&mut watched, options)?;
+        if let Some(shortage) = Shortage::take() {
+            return Err(Error::Short(shortage));
+        }
         recorder.limits().short_copy = match method {
             Method::Perf => "the stack is deeper than the 64 KiB that perf copies; as root there is no such limit",
             _ => "part of the stack could not be copied",
@@ -224,6 +237,9 @@ impl<W: Write> Sampler<W> {
             self.recorder.apply(event);
             self.recorder.pythons.drain(..).for_each(|python| _ = self.pythons.send(python));
         }
+        if let Some(shortage) = Shortage::take() {
+            self.recorder.notice(format!("some names may be missing, because {shortage}"));
+        }
         self.shared.queued_bytes.fetch_sub(batch.bytes, Ordering::Relaxed);
         let elapsed_us = batch.until_ns.saturating_sub(self.recorder.start_ns) / 1000;
         self.recorder.tally.elapsed_us = elapsed_us;
@@ -270,6 +286,11 @@ fn choose(watched: &mut Watched, options: Options) -> Result<(Source, Method), E
                         .notice("time in the kernel is not sampled: that needs root or perf_event_paranoid=1".into());
                 }
                 return Ok((Source::Perf(Box::new(source)), method));
+            }
+            // Pausing is no answer to a limit that the user can raise.
+            Some(Err(error)) if error.kind() == io::ErrorKind::QuotaExceeded => return Err(Error::Descriptors(error)),
+            Some(Err(error)) if Shortage::of(&error) == Some(Shortage::Ours) => {
+                return Err(Error::Short(Shortage::Ours));
             }
             Some(Err(error)) if options.method.is_some() => return Err(Error::Method(name, error)),
             Some(Err(error)) => refusal = Some(error),

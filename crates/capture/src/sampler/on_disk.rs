@@ -1,5 +1,6 @@
 //! Binaries by their paths alone, for a process that has exited or may not be read.
 
+use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -7,10 +8,9 @@ use std::sync::Arc;
 use model::{Bytes, Memory};
 use rustc_hash::FxHashMap;
 use symbols::{Elf, Files};
-use sys::files::RegularFile;
 use sys::proc::Mapping;
 
-use crate::space::{AddressSpace, DebugFiles, Live, Modules, Origin, map};
+use crate::space::{AddressSpace, DebugFiles, FirstPage, Live, MappedFile, Modules, Origin};
 
 #[derive(Default)]
 pub struct OnDisk {
@@ -27,24 +27,27 @@ impl Memory for OnDisk {
 }
 
 impl Origin for OnDisk {
-    fn file(&self, mapping: &Mapping, _: &AddressSpace) -> Result<Bytes, String> {
-        let file = RegularFile::open(&mapping.path);
-        let missing = if file.is_ok() { "is not the file that ran" } else { "is not on this machine" };
+    fn file(&self, mapping: &Mapping, _: FirstPage) -> Result<Bytes, String> {
+        let file = MappedFile::open(&mapping.path);
+        let missing = match &file {
+            Ok(_) => "is not the file that ran".into(),
+            Err(error) if error.kind() == ErrorKind::TimedOut => error.to_string(),
+            Err(_) => "is not on this machine".into(),
+        };
         let Some(expected) = self.build_ids.get(&mapping.path) else {
-            let is_same = file.as_ref().is_ok_and(|file| [0, file.metadata.ino()].contains(&mapping.inode));
-            return map(file).filter(|_| is_same).ok_or(missing.into());
+            return Ok(file.ok().filter(|file| [0, file.0.metadata.ino()].contains(&mapping.inode)).ok_or(missing)?);
         };
         // perf pads a short id with zeros, and keeps a copy of each binary under ~/.debug.
-        let fits = |bytes: &Bytes| {
+        let fits = |bytes: &Arc<MappedFile>| {
             let id = Elf::parse(bytes.clone()).ok().and_then(|elf| elf.build_id);
             id.is_some_and(|id| !id.is_empty() && expected.starts_with(&id))
         };
         let cached = || {
             let hex = symbols::hex(expected);
             let (folder, rest) = hex.split_at_checked(2)?;
-            map(RegularFile::open(std::env::home_dir()?.join(format!(".debug/.build-id/{folder}/{rest}/elf"))))
+            MappedFile::open(&std::env::home_dir()?.join(format!(".debug/.build-id/{folder}/{rest}/elf"))).ok()
         };
-        map(file).filter(fits).or_else(|| cached().filter(fits)).ok_or(missing.into())
+        Ok(file.ok().filter(fits).or_else(|| cached().filter(fits)).ok_or(missing)?)
     }
 
     fn debug_files(&self) -> Arc<dyn Files> {
@@ -52,7 +55,7 @@ impl Origin for OnDisk {
     }
 
     fn perf_map(&self) -> Option<Bytes> {
-        map(RegularFile::open(format!("/tmp/perf-{}.map", self.pid?)))
+        Some(MappedFile::open(format!("/tmp/perf-{}.map", self.pid?).as_ref()).ok()?)
     }
 }
 

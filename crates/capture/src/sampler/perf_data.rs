@@ -10,6 +10,7 @@ use std::sync::Arc;
 use model::profile::{Measure, Profile};
 use model::recording::{self, Start, Writer};
 use rustc_hash::FxHashMap;
+use sys::files::Mapped;
 
 use super::event::{Change, Event};
 use super::frames::Limits;
@@ -48,6 +49,8 @@ pub enum Error {
     Architecture(String),
     #[error("this perf.data has no event that takes samples with thread ids")]
     NoSamples,
+    #[error("this perf.data was cut short or written over while it was being read; try again once it is whole")]
+    Changed,
 }
 
 /// One `perf_event_attr`, with the ids of the events that were opened from it.
@@ -68,6 +71,11 @@ struct Contents<'a> {
     /// The kernel's records: kind, `misc` bits and body.
     records: Vec<(u32, u16, &'a [u8])>,
     is_cut: bool,
+}
+
+pub fn read_mapped(file: &Mapped, window: Range<u64>) -> Result<Profile, Error> {
+    let profile = read(file, window);
+    if file.has_changed() { Err(Error::Changed) } else { profile }
 }
 
 pub fn read(file: &[u8], window: Range<u64>) -> Result<Profile, Error> {

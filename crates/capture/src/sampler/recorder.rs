@@ -30,6 +30,8 @@ pub struct Tally {
     pub truncated: u64,
     pub quality: Quality,
     pub bytes: u64,
+    /// A notice tells of a process that could not be sampled.
+    pub has_left_out: bool,
 }
 
 /// Where the binaries and names of one kind of source come from.
@@ -162,6 +164,10 @@ impl<W: Write> Recorder<W> {
                 self.tally.quality.lost = self.tally.quality.lost.saturating_add(count);
             }
             Change::Notice(notice) => self.notice(notice),
+            Change::LeftOut(notice) => {
+                self.tally.has_left_out = true;
+                self.notice(notice);
+            }
             Change::Switched(_) | Change::Counted(_) => {}
         }
     }

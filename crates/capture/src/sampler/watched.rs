@@ -6,11 +6,11 @@ use std::sync::Arc;
 use model::Name;
 use rustc_hash::{FxHashMap, FxHashSet};
 use sys::perf::sampling::now;
-use sys::proc::{Dir, Schedule, Stat};
+use sys::proc::{Dir, Stat};
 
 use super::event::{Change, Event, State};
 use super::ledger::Ledger;
-use super::look::Handle;
+use super::look::{Process, Thread};
 use super::python_reader::PythonReader;
 use crate::dump::rank;
 use crate::space::Live;
@@ -27,28 +27,6 @@ pub struct Watched {
     pub processes: FxHashMap<u32, Process>,
     pub threads: FxHashMap<u32, Thread>,
     pub events: Vec<Event>,
-}
-
-#[derive(Default)]
-pub struct Process {
-    pub live: Option<Arc<Live>>,
-    pub python: Option<PythonReader>,
-    pub tids: FxHashSet<u32>,
-    describe_until_ns: u64,
-}
-
-pub struct Thread {
-    pub pid: u32,
-    pub name: Name,
-    pub ledger: Ledger,
-    /// The thread has not run since it was seen blocked.
-    pub is_wait_known: bool,
-    pub handle: Option<Handle>,
-    /// When polling, as of the last tick.
-    pub schedule: Option<Schedule>,
-    /// For each processor, the perf event that is listened to.
-    pub perf_events: Vec<(u32, u64)>,
-    pub last_chain: python::Chain,
 }
 
 impl Watched {
@@ -275,6 +253,8 @@ impl Watched {
     }
 }
 
+pub const PRIVILEGED: &str =
+    "it is set-user-ID, set-group-ID, unreadable or has capabilities, so only root may sample it; run with sudo";
 pub const QUEUED: &str = "[waiting: CPU]";
 const BRIEF: &str = "[waiting: too brief to read]";
 

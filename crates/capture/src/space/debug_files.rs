@@ -6,25 +6,29 @@ use std::sync::Arc;
 
 use model::Bytes;
 use symbols::{Debuginfod, Files};
-use sys::files::{RegularFile, Root};
+use sys::files::Root;
+
+use super::mapped_file::MappedFile;
 
 #[derive(Default)]
 pub struct DebugFiles {
-    pub root: Option<Root>,
+    pub root: Option<Arc<Root>>,
     pub servers: Option<Arc<Debuginfod>>,
 }
 
-/// The contents of a file, if it could be opened.
-pub fn map(file: io::Result<RegularFile>) -> Option<Bytes> {
-    Some(Arc::new(file.ok()?.map().ok()?))
-}
-
 impl Files for DebugFiles {
-    fn candidates(&self, path: &Path) -> Vec<Bytes> {
-        self.root.iter().map(|root| root.open(path)).chain([RegularFile::open(path)]).filter_map(map).collect()
+    fn candidates(&self, path: &Path) -> Vec<io::Result<Bytes>> {
+        let roots = self.root.iter().map(Some).chain([None]);
+        roots.map(|root| Ok(MappedFile::inside(root, path)? as Bytes)).collect()
     }
 
-    fn download(&self, build_id: &[u8]) -> Option<Bytes> {
-        map(RegularFile::open(self.servers.as_ref()?.fetch(build_id)?))
+    fn download(&self, build_id: &[u8]) -> Option<io::Result<Bytes>> {
+        let servers = self.servers.as_ref()?;
+        let file = match MappedFile::open(&servers.cached(build_id)) {
+            // The cache is in the home folder, which may hang as any other does.
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => Err(error),
+            _ => MappedFile::open(&servers.fetch(build_id)?),
+        };
+        Some(file.map(|file| file as Bytes))
     }
 }

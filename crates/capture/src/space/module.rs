@@ -18,7 +18,8 @@ type Slot = Arc<Mutex<Option<Arc<Module>>>>;
 pub struct Modules(Mutex<FxHashMap<(u64, u64, PathBuf), Slot>>);
 
 impl Modules {
-    /// A failure is not kept, because another process may reach the same file.
+    /// A failure is not kept, because another process may reach the same file. Nor is a file that has been written
+    /// over, as `cp` does, which keeps its inode.
     pub(super) fn get(
         &self,
         mapping: &Mapping,
@@ -28,8 +29,8 @@ impl Modules {
         let slot = self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default().clone();
         let mut slot = slot.lock().unwrap_or_else(PoisonError::into_inner);
         match &*slot {
-            Some(module) => Ok(module.clone()),
-            None => Ok(slot.insert(Arc::new(load()?)).clone()),
+            Some(module) if !module.binary.elf.has_changed() => Ok(module.clone()),
+            _ => Ok(slot.insert(Arc::new(load()?)).clone()),
         }
     }
 
@@ -48,7 +49,7 @@ pub struct Module {
     pub name: Name,
     pub binary: Binary,
     /// Why the file itself could not be had, if this is its image in memory.
-    pub lacks_file: Option<String>,
+    lacks_file: Option<String>,
     eh_frame: Option<CfiTable>,
     debug_frame: OnceLock<Option<CfiTable>>,
     frames: Mutex<FxHashMap<u64, Stack>>,
@@ -77,6 +78,18 @@ impl Module {
         })
     }
 
+    /// What its frames lack and why, in words that follow the file's name.
+    pub fn problem(&self) -> Option<String> {
+        if self.binary.elf.has_changed() {
+            return Some(
+                "was cut short or written over while it was being read; its frames lack names and unwind data".into(),
+            );
+        }
+        let from_memory = |reason| format!("{reason}; it was read from memory, which lacks its private names");
+        let from_debug_file = || Some(format!("lacks private names and lines: {}", self.binary.debug_file_problem()?));
+        self.lacks_file.as_ref().map(from_memory).or_else(from_debug_file)
+    }
+
     pub(super) fn bias(&self, mapping: &Mapping) -> Option<u64> {
         bias(&self.binary.elf, mapping)
     }
@@ -88,7 +101,8 @@ impl Module {
 
     pub(super) fn cfi(&self, address: u64, bias: u64) -> Option<Cfi> {
         let lookup = |table: &CfiTable| table.lookup(address, bias);
-        self.eh_frame.as_ref().and_then(lookup).or_else(|| lookup(self.debug_frame()?))
+        let own = self.binary.if_unchanged(self.eh_frame.as_ref().and_then(lookup));
+        own.or_else(|| self.binary.if_all_unchanged(lookup(self.debug_frame()?)))
     }
 
     /// The name of the best table to unwind by.

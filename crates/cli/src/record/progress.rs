@@ -69,7 +69,9 @@ fn summarise(out: &mut dyn Write, tally: &Tally, path: &str) -> io::Result<()> {
     let (samples, length) =
         (count(tally.samples as usize, "sample"), duration(Duration::from_micros(tally.elapsed_us)));
     writeln!(out, "{STRONG}Recorded {samples} over {length}{STRONG:#} to {} ({})", Text(path), size(tally.bytes))?;
-    if tally.samples == 0 {
+    if tally.samples == 0 && tally.has_left_out {
+        return Ok(());
+    } else if tally.samples == 0 {
         return writeln!(out, "The target was blocked, or ended too soon. Try --mode wall, or a higher --rate.");
     }
     writeln!(out, "{}", words::completeness(tally.samples, tally.truncated, tally.quality.lost))?;

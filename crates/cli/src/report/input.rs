@@ -57,7 +57,7 @@ fn is_json(start: &[u8]) -> bool {
 fn perf(path: &Path, mut input: impl Read, window: &Range<u64>) -> anyhow::Result<Profile> {
     // These files run to gigabytes, so one is read into memory only if it comes through a pipe.
     if let Some(file) = RegularFile::open(path).ok().filter(|_| path != Path::new("-")) {
-        return Ok(perf_data::read(&file.map()?, window.clone())?);
+        return Ok(perf_data::read_mapped(&file.map()?, window.clone())?);
     }
     let mut bytes = Vec::new();
     input.read_to_end(&mut bytes)?;

@@ -133,7 +133,11 @@ fn a_gpu_runtimes_threads_are_labelled_and_never_paused() {
     wait_until("all but one sleep", || target.states() == ['S', 'S', 'R', 'S']);
     let deny = scratch.compile("tests/programs/dump/deny.c", "");
     for (wrapper, pause) in [("env".as_ref(), "all"), (deny.as_path(), "all"), (deny.as_path(), "if-needed")] {
-        let dump = json(Command::new(wrapper).args([BINARY, "dump", "--json", "--pause", pause, &target.pid()]));
+        let output =
+            Command::new(wrapper).args([BINARY, "dump", "--json", "--pause", pause, &target.pid()]).output().unwrap();
+        // Without perf, the one that runs cannot be read.
+        assert_eq!(output.status.code(), Some(if wrapper == deny { 3 } else { 0 }), "{}", stderr(&output));
+        let dump = serde_json::from_slice(&output.stdout).unwrap();
         for thread in threads(&dump) {
             let is_runtimes = thread["name"].as_str().unwrap().starts_with("runtime-");
             assert_eq!(thread["gpu_runtime"].as_str(), is_runtimes.then_some("libcuda.so.1"), "{thread}");

@@ -139,7 +139,10 @@ fn a_container_that_denies_perf_costs_a_reported_pause() {
     let notices = dump["processes"][0]["notices"].to_string();
     assert!(notices.contains("perf events") && notices.contains("process_vm_readv"), "{notices}");
 
-    let dump = denied(&spinner, "never");
+    let output =
+        Command::new(&deny).args([BINARY, "dump", "--json", "--pause", "never", &spinner.pid()]).output().unwrap();
+    assert!(output.status.code() == Some(3) && stderr(&output).contains("has no stack"), "{output:?}");
+    let dump = serde_json::from_slice(&output.stdout).unwrap();
     assert_eq!(threads(&dump)[0]["paused_us"], 0);
     assert!(threads(&dump)[0]["end"].as_str().unwrap().contains("perf events cannot be used"));
 }

@@ -4,7 +4,7 @@ mod swift;
 
 use std::fmt::{self, Write};
 
-use crate::LONGEST_NAME;
+use crate::text::LONGEST_NAME;
 
 /// What compilers append to the copies and parts that they make of a function.
 const CLONE_SUFFIXES: [&str; 9] =

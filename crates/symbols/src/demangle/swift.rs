@@ -121,7 +121,7 @@ impl<'a> Parser<'a> {
                 name += self.words.get(usize::from(letter.to_ascii_lowercase() - b'a'))?;
                 has_references = letter.is_ascii_lowercase();
                 self.rest = &self.rest[1..];
-                if name.len() > crate::LONGEST_NAME {
+                if name.len() > crate::text::LONGEST_NAME {
                     return None;
                 }
             }

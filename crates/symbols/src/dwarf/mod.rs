@@ -6,13 +6,14 @@ mod unit;
 
 use std::sync::Arc;
 
-use gimli::{AttributeValue, DebugInfoOffset, Dwarf, DwarfSections, EndianSlice, LittleEndian, SectionId, UnitOffset};
+use gimli::{AttributeValue, DebugInfoOffset, Dwarf, DwarfSections, LittleEndian, SectionId, UnitOffset};
 use rustc_hash::{FxHashMap, FxHashSet};
-use unit::{Contents, Unit};
+use unit::{Contents, Reader, Unit};
 
-use crate::{Elf, Place, Slice, demangle, text};
-
-type Reader<'a> = EndianSlice<'a, LittleEndian>;
+use crate::demangle::demangle;
+use crate::elf::{Elf, Slice};
+use crate::place::Place;
+use crate::text::text;
 
 /// How many references are followed to find one name.
 const LONGEST_CHAIN: usize = 16;

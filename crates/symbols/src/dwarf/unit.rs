@@ -3,11 +3,11 @@
 use std::ops::Range;
 use std::path::PathBuf;
 
-use gimli::{DebuggingInformationEntry, Dwarf, UnitOffset};
+use gimli::{DebuggingInformationEntry, Dwarf, EndianSlice, LittleEndian, UnitOffset};
 
-use super::Reader;
-use crate::text;
+use crate::text::text;
 
+pub type Reader<'a> = EndianSlice<'a, LittleEndian>;
 pub type Unit<'a> = gimli::Unit<Reader<'a>>;
 
 /// A bound on what one unit can make us hold.

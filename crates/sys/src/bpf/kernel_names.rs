@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use super::loader::{self, MAP_VALUE, Map};
-use crate::checked;
+use crate::result::checked;
 
 const OBJECT: &[u8] = include_bytes!("kernel_names.bpf.o");
 

@@ -6,8 +6,8 @@ use std::os::fd::{AsRawFd, OwnedFd};
 
 use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget};
 
-use super::create;
-use crate::checked;
+use crate::descriptors::opening;
+use crate::result::{checked, descriptor};
 
 const MAP_CREATE: u32 = 0;
 const MAP_UPDATE: u32 = 2;
@@ -115,4 +115,13 @@ fn link(object: &[u8], section: &str, values: &[(&str, u8, u32)]) -> Option<Vec<
         instruction[4..].copy_from_slice(&value.to_le_bytes());
     }
     Some(code)
+}
+
+/// Runs a `bpf` command that returns a descriptor.
+///
+/// # Safety
+/// `attributes` has the command's layout, and every pointer in it is valid for what the command does with it.
+pub(super) unsafe fn create<T>(command: u32, attributes: &T) -> io::Result<OwnedFd> {
+    // SAFETY: the caller's promise.
+    opening(|| unsafe { descriptor(libc::syscall(libc::SYS_bpf, command, attributes, size_of::<T>())) })
 }

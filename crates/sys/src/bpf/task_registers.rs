@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::{AsRawFd, OwnedFd};
 
-use super::{btf, create};
+use super::btf;
+use super::loader::create;
 
 const PROG_LOAD: u32 = 5;
 const LINK_CREATE: u32 = 28;

@@ -5,8 +5,10 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use perf_event_open_sys::{bindings, ioctls};
 
-use super::{Ring, open, software_event};
-use crate::checked;
+use super::event::{open, software_event};
+use super::ring::Ring;
+use crate::descriptors::Kept;
+use crate::result::checked;
 
 /// The most that the kernel accepts; it then cuts the copy to fit the record's 16-bit length.
 const STACK_BYTES: u32 = 65528;
@@ -23,7 +25,10 @@ pub struct Sample {
 }
 
 /// An event that fires once the thread has run for a moment, and then turns itself off.
-pub struct OneShot(Ring);
+pub struct OneShot {
+    ring: Ring,
+    event: Option<Kept<OwnedFd>>,
+}
 
 impl OneShot {
     pub fn arm(tid: u32, register_mask: u64) -> io::Result<Self> {
@@ -42,15 +47,20 @@ impl OneShot {
             attributes.sample_period = UNPRIVILEGED_PERIOD_NS;
             open(&mut attributes, tid, None)
         })?;
-        let ring = Ring::new(event, 1 << 16).map_err(|error| io::Error::new(ErrorKind::OutOfMemory, error))?;
+        let ring = Ring::new(&event, 1 << 16).map_err(|error| io::Error::new(ErrorKind::OutOfMemory, error))?;
         // SAFETY: the descriptor is a perf event, and the argument is a count.
-        checked(unsafe { ioctls::REFRESH(ring.as_fd().as_raw_fd(), 1) })?;
-        Ok(Self(ring))
+        checked(unsafe { ioctls::REFRESH(event.as_raw_fd(), 1) })?;
+        Ok(Self { ring, event: Kept::new(event).ok() })
+    }
+
+    /// What becomes readable with the sample, if there was room to keep it.
+    pub fn bell(&self) -> Option<BorrowedFd<'_>> {
+        self.event.as_ref().map(|event| event.as_fd())
     }
 
     pub fn take(&mut self, register_count: usize) -> Option<Sample> {
         let mut sample = None;
-        self.0.drain(|kind, _, body| {
+        self.ring.drain(|kind, _, body| {
             if kind == bindings::PERF_RECORD_SAMPLE && sample.is_none() {
                 sample = parse(body, register_count);
             }
@@ -71,17 +81,11 @@ fn parse(body: &[u8], register_count: usize) -> Option<Sample> {
     Some(Sample { registers, stack: body.get(first * 8..)?.get(..copied)?.to_vec() })
 }
 
-impl AsFd for OneShot {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
-    }
-}
-
 /// An idle event on the calling thread. The first event on a machine takes the kernel many milliseconds to open,
 /// and none does while this one is held.
-pub fn hold_ready() -> io::Result<OwnedFd> {
+pub fn hold_ready() -> Option<Kept<OwnedFd>> {
     let mut attributes = software_event(bindings::PERF_COUNT_SW_DUMMY);
     attributes.set_disabled(1);
     attributes.set_exclude_kernel(1);
-    open(&mut attributes, 0, None)
+    Kept::new(open(&mut attributes, 0, None).ok()?).ok()
 }

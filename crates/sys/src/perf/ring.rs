@@ -2,7 +2,7 @@
 
 use std::io;
 use std::mem::offset_of;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
@@ -12,7 +12,6 @@ const HEADER: usize = 8;
 
 pub struct Ring {
     map: MmapRaw,
-    event: OwnedFd,
     page: usize,
     /// Holds a record that wraps around the end.
     joined: Vec<u8>,
@@ -20,11 +19,12 @@ pub struct Ring {
 
 impl Ring {
     /// `bytes` is rounded up to a power of two. The memory counts against the user's limit on locked pages.
-    pub fn new(event: OwnedFd, bytes: usize) -> io::Result<Self> {
+    /// The ring keeps the event alive, even once its descriptor is closed.
+    pub fn new(event: &OwnedFd, bytes: usize) -> io::Result<Self> {
         // SAFETY: only reads a constant.
         let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
         let map = MmapOptions::new().len(page + bytes.max(page).next_power_of_two()).map_raw(event.as_raw_fd())?;
-        Ok(Self { map, event, page, joined: Vec::new() })
+        Ok(Self { map, page, joined: Vec::new() })
     }
 
     /// Shows each waiting record to `visit`, as its type, its `misc` bits and its body, and frees its room.
@@ -57,11 +57,5 @@ impl Ring {
     fn counter(&self, offset: usize) -> &AtomicU64 {
         // SAFETY: an aligned word of the first page, which lives as long as `self` and is only accessed atomically.
         unsafe { AtomicU64::from_ptr(self.map.as_mut_ptr().add(offset).cast()) }
-    }
-}
-
-impl AsFd for Ring {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.event.as_fd()
     }
 }

@@ -10,8 +10,10 @@ use std::time::Duration;
 use perf_event_open_sys::bindings::{self, perf_event_attr};
 use perf_event_open_sys::ioctls;
 
-use super::{Ring, open, software_event};
-use crate::checked;
+use super::event::{open, software_event};
+use super::ring::Ring;
+use crate::descriptors::Reserved;
+use crate::result::checked;
 
 /// The most that the kernel copies of a stack. Each sample takes this much of the ring, however little is used.
 const STACK_BYTES: u32 = 65528;
@@ -20,9 +22,10 @@ const ALL_RINGS: usize = 64 << 20;
 
 pub struct Sampling {
     attributes: perf_event_attr,
-    rings: Vec<(u32, Ring)>,
+    /// Each with its processor and its event.
+    rings: Vec<(u32, OwnedFd, Ring)>,
     ring_bytes: usize,
-    events: Vec<OwnedFd>,
+    events: Vec<Reserved<OwnedFd>>,
     program: Option<OwnedFd>,
 }
 
@@ -64,7 +67,7 @@ impl Sampling {
         let processors = crate::cpu::online();
         bytes = bytes.min(ALL_RINGS / processors.len().max(1)).max(SMALLEST_RING).next_power_of_two();
         let rings = loop {
-            match processors.iter().map(|&cpu| Ok((cpu, ring(cpu, bytes)?))).collect::<io::Result<_>>() {
+            match processors.iter().map(|&cpu| ring(cpu, bytes)).collect::<io::Result<_>>() {
                 Err(error) if error.kind() == ErrorKind::OutOfMemory && bytes > SMALLEST_RING => bytes /= 2,
                 result => break result?,
             }
@@ -78,14 +81,19 @@ impl Sampling {
         })
     }
 
+    /// How many descriptors each thread takes.
+    pub fn processors(&self) -> usize {
+        self.rings.len()
+    }
+
     /// Starts sampling a thread, now or when it next calls `exec`.
     pub fn attach(&mut self, tid: u32, at_exec: bool) -> io::Result<()> {
         self.attributes.set_enable_on_exec(at_exec.into());
         let mut events = Vec::new();
-        for (cpu, ring) in &self.rings {
+        for (cpu, ring, _) in &self.rings {
             let event = open(&mut self.attributes, tid, Some(*cpu))?;
             // SAFETY: the descriptor is a perf event, and the argument is another's.
-            checked(unsafe { ioctls::SET_OUTPUT(event.as_raw_fd(), ring.as_fd().as_raw_fd()) })?;
+            checked(unsafe { ioctls::SET_OUTPUT(event.as_raw_fd(), ring.as_raw_fd()) })?;
             if let Some(program) = &self.program {
                 // SAFETY: the descriptor is a perf event, and the argument is a BPF program's.
                 checked(unsafe { ioctls::SET_BPF(event.as_raw_fd(), program.as_raw_fd() as u32) })?;
@@ -96,12 +104,17 @@ impl Sampling {
             // SAFETY: the descriptor is a perf event.
             checked(unsafe { ioctls::ENABLE(event.as_raw_fd(), 0) })?;
         }
-        // Where a child has just its parent's events, the kernel swaps the two sets to save work, and a short-lived
-        // child takes with it the time that the parent had run towards its next sample. This one is not inherited.
+        self.events.extend(events.into_iter().map(Reserved::new));
+        Ok(())
+    }
+
+    /// Gives a thread one more event, which is not inherited. Where a child has just its parent's events, the kernel
+    /// swaps the two sets to save work, and a short-lived child takes with it the time that the parent had run towards
+    /// its next sample.
+    pub fn set_apart_from_children(&mut self, tid: u32) {
         let mut own = timed_by_monotonic_clock(bindings::PERF_COUNT_SW_DUMMY);
         own.set_exclude_kernel(1);
-        self.events.extend(events.into_iter().chain(open(&mut own, tid, None)));
-        Ok(())
+        self.events.extend(open(&mut own, tid, None).map(Reserved::new));
     }
 
     /// The `PERF_SAMPLE_*` bits, which say what a sample holds.
@@ -121,12 +134,12 @@ impl Sampling {
     }
 
     pub fn rings(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.rings.iter().map(|(_, ring)| ring.as_fd())
+        self.rings.iter().map(|(_, event, _)| event.as_fd())
     }
 
     /// Shows each waiting record to `visit`, as its processor, type, `misc` bits and body.
     pub fn drain(&mut self, mut visit: impl FnMut(u32, u32, u16, &[u8])) {
-        for (cpu, ring) in &mut self.rings {
+        for (cpu, _, ring) in &mut self.rings {
             ring.drain(|kind, misc, body| visit(*cpu, kind, misc, body));
         }
     }
@@ -141,12 +154,14 @@ fn timed_by_monotonic_clock(config: u32) -> perf_event_attr {
 }
 
 /// A ring on an idle event of our own. One on the target's event would read as hung up once that thread had exited.
-fn ring(cpu: u32, bytes: usize) -> io::Result<Ring> {
+fn ring(cpu: u32, bytes: usize) -> io::Result<(u32, OwnedFd, Ring)> {
     let mut attributes = timed_by_monotonic_clock(bindings::PERF_COUNT_SW_DUMMY);
     attributes.set_exclude_kernel(1);
-    Ring::new(open(&mut attributes, 0, Some(cpu))?, bytes).map_err(|_| {
+    let event = open(&mut attributes, 0, Some(cpu))?;
+    let ring = Ring::new(&event, bytes).map_err(|_| {
         io::Error::new(ErrorKind::OutOfMemory, "too little memory may be locked for its buffers; raise `ulimit -l`")
-    })
+    })?;
+    Ok((cpu, event, ring))
 }
 
 /// Asks for short turns on the processor, which since Linux 6.12 lets the calling thread run as soon as it wakes.

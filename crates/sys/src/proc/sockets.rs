@@ -2,8 +2,6 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use super::Dir;
-
 const TCP_LISTEN: &str = "0A";
 const UNIX_ACCEPTS: &str = "00010000";
 
@@ -24,12 +22,11 @@ pub struct Socket {
     pub listening: bool,
 }
 
-pub(super) fn of(process: &Dir) -> Vec<Socket> {
+pub(super) fn from_tables(read: impl Fn(&str) -> String) -> Vec<Socket> {
     use Protocol::*;
     let mut sockets = Vec::new();
     for (table, protocol) in [("tcp", Tcp), ("tcp6", Tcp), ("udp", Udp), ("udp6", Udp), ("unix", Unix)] {
-        let text = process.text(&format!("net/{table}")).unwrap_or_default();
-        sockets.extend(text.lines().skip(1).filter_map(|line| parse(line, protocol)));
+        sockets.extend(read(table).lines().skip(1).filter_map(|line| parse(line, protocol)));
     }
     sockets
 }

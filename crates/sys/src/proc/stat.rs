@@ -1,8 +1,10 @@
 //! `stat`, `status` and `schedstat`.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::FileExt;
 
+const PF_EXITING: u64 = 4;
 const PF_KTHREAD: u64 = 0x0020_0000;
 /// PF_IO_WORKER and PF_USER_WORKER: the threads of io_uring and vhost.
 const PF_WORKER: u64 = 0x10 | 0x4000;
@@ -51,6 +53,11 @@ impl Stat {
     /// A thread of the process that the kernel runs, and that has no user stack.
     pub fn is_kernel_worker(&self) -> bool {
         self.flags & PF_WORKER != 0
+    }
+
+    /// It has begun to exit, or is done.
+    pub fn is_exiting(&self) -> bool {
+        self.flags & PF_EXITING != 0
     }
 
     pub fn has_exited(&self) -> bool {
@@ -113,11 +120,18 @@ pub struct Schedule {
 impl Schedule {
     /// From an open `schedstat`, which can be read again and again.
     pub fn read(file: &File) -> io::Result<Self> {
-        super::parse_short(file, |line| {
+        parse_short(file, |line| {
             let mut numbers = str::from_utf8(line).ok()?.split_ascii_whitespace().map(|number| number.parse().ok());
             Some(Self { cpu_ns: numbers.next()??, runs: numbers.nth(1)?? })
         })
     }
+}
+
+/// Reads a one-record file with one system call; a dump reads several for each thread.
+pub(super) fn parse_short<T>(file: &File, parse: impl FnOnce(&[u8]) -> Option<T>) -> io::Result<T> {
+    let mut buffer = [0; 4096];
+    let length = file.read_at(&mut buffer, 0)?;
+    parse(&buffer[..length]).ok_or_else(|| io::Error::new(ErrorKind::InvalidData, "unexpected contents in /proc"))
 }
 
 #[cfg(test)]
