@@ -21,12 +21,13 @@ static void launch() { cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, nullp
 // The next three make, by hand, the driver calls that the probe adds. Without the probe they are the baseline.
 static void launch_as_if_idle() {
   CUstreamCaptureStatus status;
-  cuStreamIsCapturing(stream, &status), launch(), cuEventRecord(plain, stream);
+  launch(), cuStreamIsCapturing(stream, &status), cuEventRecord(plain, stream);
 }
 
 static void launch_as_if_traced() {
   CUstreamCaptureStatus status;
-  cuStreamIsCapturing(stream, &status), cuEventRecord(timed, stream), launch(), cuEventRecord(timed, stream);
+  cuStreamIsCapturing(stream, &status), cuEventRecord(timed, stream), launch();
+  cuStreamIsCapturing(stream, &status), cuEventRecord(timed, stream);
 }
 
 static void allocate() {

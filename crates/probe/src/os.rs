@@ -1,42 +1,11 @@
-//! All that the probe takes from the C library. Nothing here is newer than glibc 2.28.
+//! What the probe takes from the C library. Nothing here is newer than glibc 2.28.
 
 use core::ffi::{CStr, c_char, c_int, c_long, c_void};
-use core::ptr::{NonNull, null, null_mut};
+use core::ptr::{NonNull, null};
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::SeqCst;
 
 pub type Start = extern "C" fn(*mut c_void) -> *mut c_void;
-
-/// `Dl_info`.
-#[repr(C)]
-struct SymbolInfo {
-    file: *const c_char,
-    base: *mut c_void,
-    symbol: *const c_char,
-    address: *mut c_void,
-}
-
-/// The start of `dl_phdr_info`.
-#[repr(C)]
-pub struct Object {
-    pub bias: u64,
-    pub name: *const c_char,
-    headers: *const Segment,
-    count: u16,
-}
-
-/// `Elf64_Phdr`.
-#[repr(C)]
-pub struct Segment {
-    pub kind: u32,
-    pub flags: u32,
-    pub offset: u64,
-    pub address: u64,
-    physical: u64,
-    file_size: u64,
-    pub size: u64,
-    align: u64,
-}
 
 unsafe extern "C" {
     pub fn __cxa_atexit(run: extern "C" fn(*mut c_void), argument: *mut c_void, library: *mut c_void) -> c_int;
@@ -50,6 +19,7 @@ unsafe extern "C" {
     pub fn free(block: *mut c_void);
     pub fn ftruncate(fd: c_int, length: i64) -> c_int;
     pub fn gethostname(name: *mut c_char, length: usize) -> c_int;
+    pub safe fn getpagesize() -> c_int;
     pub safe fn getpid() -> c_int;
     fn getrlimit(resource: c_int, limits: *mut [u64; 2]) -> c_int;
     fn madvise(address: *mut c_void, length: usize, advice: c_int) -> c_int;
@@ -72,11 +42,9 @@ unsafe extern "C" {
     pub fn unlink(path: *const c_char) -> c_int;
     pub fn write(fd: c_int, bytes: *const u8, length: usize) -> isize;
     fn clock_gettime(clock: c_int, time: *mut [u64; 2]) -> c_int;
-    fn dl_iterate_phdr(visit: extern "C" fn(&Object, usize, *mut c_void) -> c_int, state: *mut c_void) -> c_int;
-    fn dladdr(address: u64, info: *mut SymbolInfo) -> c_int;
     fn getenv(name: *const c_char) -> *const c_char;
     fn mmap(address: usize, length: usize, protection: c_int, flags: c_int, fd: c_int, offset: i64) -> isize;
-    fn mprotect(address: usize, length: usize, protection: c_int) -> c_int;
+    pub fn mprotect(address: usize, length: usize, protection: c_int) -> c_int;
     fn munlock(address: usize, length: usize) -> c_int;
     pub fn munmap(address: usize, length: usize) -> c_int;
     fn syscall(number: c_long, ...) -> c_long;
@@ -178,10 +146,22 @@ pub fn map_zeroed<T>(fd: Option<c_int>) -> Option<NonNull<T>> {
     }
 }
 
+/// Private tables that are never unmapped. Pages take memory only once they are touched.
+///
+/// # Safety
+/// All zeroes are a valid `T`.
+pub unsafe fn zeroed<T>() -> Option<&'static T> {
+    // SAFETY: the caller's promise.
+    map_zeroed::<T>(None).map(|tables| unsafe { tables.as_ref() })
+}
+
 /// Gives back the pages of a part of the shared memory, which then reads as zeroes.
-pub fn release(buffer: &crate::shared::Buffer) {
+///
+/// # Safety
+/// It is whole pages of atomics.
+pub unsafe fn release<T>(buffer: &T) {
     const REMOVE: c_int = 9;
-    // SAFETY: a buffer is whole pages of atomics, for which zero is a value like any other.
+    // SAFETY: for an atomic, zero is a value like any other.
     unsafe { madvise(core::ptr::from_ref(buffer).cast_mut().cast(), size_of_val(buffer), REMOVE) };
 }
 
@@ -271,57 +251,6 @@ pub unsafe fn c_bytes<'a>(text: *const c_char) -> &'a [u8] {
 pub fn variable(name: &CStr) -> &'static [u8] {
     // SAFETY: glibc never frees the strings of the environment.
     unsafe { c_bytes(getenv(name.as_ptr())) }
-}
-
-/// The exported symbol at `address`, or nothing. Use it at once.
-pub fn symbol_at(address: u64) -> &'static [u8] {
-    let mut info = SymbolInfo { file: null(), base: null_mut(), symbol: null(), address: null_mut() };
-    // SAFETY: dladdr accepts any address, and its strings live as long as the library.
-    unsafe {
-        dladdr(address, &mut info);
-        c_bytes(info.symbol)
-    }
-}
-
-/// The loader's name for the object that holds `address`: empty for the program itself. Use it at once.
-pub fn path_at(address: u64) -> Option<*const c_char> {
-    find_object(|object| object.segment_at(address).map(|_| object.name))
-}
-
-/// Likewise, without its folders.
-pub fn file_name_at(address: u64) -> &'static [u8] {
-    // SAFETY: the loader's names end in NUL, and live as long as their library.
-    let path = unsafe { c_bytes(path_at(address).unwrap_or(null())) };
-    path.rsplit(|&byte| byte == b'/').next().unwrap_or_default()
-}
-
-impl Object {
-    pub fn segments(&self) -> &[Segment] {
-        // SAFETY: the loader's own table for this object.
-        unsafe { core::slice::from_raw_parts(self.headers, self.count.into()) }
-    }
-
-    /// The loaded segment that holds `address`.
-    pub fn segment_at(&self, address: u64) -> Option<&Segment> {
-        let address = address.wrapping_sub(self.bias);
-        self.segments().iter().find(|segment| segment.kind == 1 && address.wrapping_sub(segment.address) < segment.size)
-    }
-}
-
-/// The first answer that `visit` gives for a loaded object. It runs under the loader's lock, so must load nothing.
-pub fn find_object<T>(mut visit: impl FnMut(&Object) -> Option<T>) -> Option<T> {
-    extern "C" fn each(object: &Object, _: usize, step: *mut c_void) -> c_int {
-        // SAFETY: `step` is the closure below, which outlives the iteration.
-        unsafe { (*step.cast::<&mut dyn FnMut(&Object) -> bool>())(object).into() }
-    }
-    let mut found = None;
-    let mut step: &mut dyn FnMut(&Object) -> bool = &mut |object| {
-        found = visit(object);
-        found.is_some()
-    };
-    // SAFETY: `each` has the callback's signature and gets the state that it expects.
-    unsafe { dl_iterate_phdr(each, (&raw mut step).cast()) };
-    found
 }
 
 /// Text on the stack that always ends in NUL. What does not fit is left out.

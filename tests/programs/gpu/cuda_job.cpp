@@ -1,6 +1,5 @@
 // A CUDA program that does what each line of its input says, and answers with one line.
 
-#include <cuda.h>
 #include <dlfcn.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -14,16 +13,7 @@
 #include <thread>
 #include <vector>
 
-extern "C" {
-void sim_release();
-void sim_block_queries(bool);
-long sim_launches(CUstream);
-long sim_calls_of_this_thread();
-CUfunction sim_function(const char *name, bool is_kernel);
-}
-
-#define CHECK(call) do { if (int result = (call)) fprintf(stderr, "%s: %d\n", #call, result), abort(); } while (0)
-#define KEEP extern "C" __attribute__((noinline))
+#include "sim.h"
 
 using Launch = decltype(&cuLaunchKernel);
 const size_t MIB = 1 << 20;
@@ -32,12 +22,6 @@ static CUstream streams[4];
 static CUevent event;
 static std::atomic<long> held;
 
-static CUfunction function(const char *name) {
-  CUfunction found;
-  CHECK(cuModuleGetFunction(&found, nullptr, name));
-  return found;
-}
-
 template <class T> static T resolved(const char *name, int version, int flags = 0) {
   // Through the resolver that the resolver gives, as cudart does.
   void *resolver, *found;
@@ -45,8 +29,6 @@ template <class T> static T resolved(const char *name, int version, int flags = 
   CHECK(decltype(&cuGetProcAddress)(resolver)(name, &found, version, flags, nullptr));
   return T(found);
 }
-
-#define LAUNCH(name, stream) CHECK(cuLaunchKernel(function(name), 1, 1, 1, 1, 1, 1, 0, stream, nullptr, nullptr))
 
 template <class Work> static void in_threads(int count, Work work) {
   std::vector<std::thread> threads;
@@ -288,7 +270,7 @@ static long obey(std::string command, int a, int b) {
   else if (command == "block-queries") sim_block_queries(a);
   else if (command == "sync") CHECK(cuStreamSynchronize(streams[a]));
   else if (command == "sync-all") CHECK(cuCtxSynchronize());
-  else if (command == "fault") { LAUNCH("hang", streams[0]); LAUNCH("fault", streams[0]); }
+  else if (command == "fault") { LAUNCH("hang", streams[0]); LAUNCH("fault", streams[0]); sim_release(); }
   else if (command == "steps") while (a--) step(b), usleep(2000);
   else if (command == "long") while (a--) LAUNCH("long_300000us", streams[0]);
   else if (command == "flood") while (a--) LAUNCH("flood", streams[0]);

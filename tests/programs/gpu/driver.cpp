@@ -2,46 +2,64 @@
 //
 // Streams are asynchronous: each keeps the time at which its work will end, and events and waits follow the clock.
 // A kernel's name says what it does: `..._500us` takes that long, `...hang...` runs until sim_release(), `...fault...`
-// kills its context, and `increment` adds one to the int that its argument points to.
+// kills its context as it ends, and `increment` adds one to the int that its argument points to.
 // What cuda.h documents as an error returns that error. What it leaves undefined aborts.
+//
+// Two rules are the worst that is reported of real drivers, and not in cuda.h: an event between two kernels keeps the
+// second from overlapping the first, and with one connection a timed event orders every stream of its context.
 
 #include <cuda.h>
 #include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
+
+// Kernels, by the width of their grids.
+using Kernels = std::set<unsigned>;
 
 // A point in a stream's order.
 struct Point {
   std::atomic<uint64_t> time{0};
   std::atomic<int> hangs{0};  // It is reached only after this many calls of sim_release.
+  Kernels after;              // Only since sim_keep_order.
 };
 
 // Nothing is ever deleted, so that a use after destruction is caught.
 struct CUstream_st {
   CUcontext context;
   bool blocking;
+  CUgreenCtx green;
   Point end;
-  std::atomic<bool> dead{false};
+  std::atomic<bool> dead{false}, ends_in_kernel{false}, has_had_dependent{false};
   std::atomic<CUgraph> capture{nullptr};
+  Kernels captured;
   std::atomic<long> launches{0};
 };
 struct CUctx_st {
   int device;
+  CUgreenCtx green;  // If it was converted from one.
   std::atomic<bool> dead{false};
-  std::atomic<int> generation{0}, fault{0};
+  std::atomic<int> generation{0};
+  std::atomic<Point *> fault{nullptr};
   int references = 0;
   CUstream legacy;
   std::vector<CUstream> streams;
+  Point *connection;
+};
+struct CUgreenCtx_st {
+  CUcontext primary, converted;
+  std::atomic<const void *> current_in{nullptr};
 };
 struct CUevent_st {
   CUcontext context;
@@ -49,7 +67,8 @@ struct CUevent_st {
   bool timed;
   Point at;
   std::atomic<bool> dead{false};
-  std::atomic<CUgraph> captured{nullptr};
+  std::atomic<CUgraph> capture{nullptr};
+  Kernels captured;
 };
 struct CUfunc_st {
   std::string name;
@@ -57,9 +76,11 @@ struct CUfunc_st {
   uint64_t length;
 };
 struct CUgraph_st {
-  bool global;
-  std::atomic<bool> invalid{false};
-  std::vector<CUfunction> nodes;
+  CUstream origin;
+  CUstreamCaptureMode mode;
+  pthread_t thread;
+  std::atomic<bool> invalid{false}, ended{false};
+  std::vector<std::pair<CUfunction, unsigned>> nodes;
 };
 
 namespace {
@@ -71,18 +92,20 @@ struct State {
   std::vector<CUstream> capturing;
   std::map<CUdeviceptr, Block> blocks;
   std::map<size_t, std::vector<CUdeviceptr>> spare;
+  std::vector<CUcontext> spare_contexts;
   size_t used = 0;
   char *next = nullptr;
   CUcontext primary[2] = {};
+  std::string order;
 } &state = *new State;
-std::atomic<int> released, captures;
-std::atomic<bool> initialised, forked, finished, queries_block;
+std::atomic<int> released, captures, waiting, refusals;
+std::atomic<bool> initialised, forked, finished, queries_block, releases_block, keeps_order, has_one_connection;
 
 #define PER_THREAD static thread_local __attribute__((tls_model("initial-exec")))
 PER_THREAD CUcontext contexts[16];
 PER_THREAD int depth;
 PER_THREAD CUstreamCaptureMode capture_mode;
-PER_THREAD CUstream own_stream;
+PER_THREAD CUstream own_streams[16];
 PER_THREAD long calls;
 
 #define LOCK std::lock_guard<std::recursive_mutex> lock(state.mutex)
@@ -102,8 +125,31 @@ uint64_t now() {
 template <class T> void raise_to(std::atomic<T> &value, T least) {
   for (T old = value; old < least && !value.compare_exchange_weak(old, least);) {}
 }
+void follow(Point &point, const Point &earlier) {
+  raise_to(point.time, earlier.time.load()), raise_to(point.hangs, earlier.hangs.load());
+  if (keeps_order && &point != &earlier) { LOCK; point.after.insert(earlier.after.begin(), earlier.after.end()); }
+}
 bool reached(const Point &point) { return point.hangs <= released && (!point.time || point.time <= now()); }
-void wait_for(const Point &point) { while (!reached(point)) usleep(point.hangs > released ? 20000 : 50); }
+
+CUresult failure(CUcontext context) {
+  Point *fault = context->fault;
+  return fault && reached(*fault) ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_SUCCESS;
+}
+
+CUresult query(CUcontext context, const Point &point) {
+  bool is_reached = reached(point);
+  TRY(failure(context));
+  return is_reached ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+}
+
+// For the work that is queued now, and none that comes meanwhile.
+CUresult wait_for(CUcontext context, const Point &moving) {
+  Point point;
+  follow(point, moving);
+  waiting++;
+  while (query(context, point) == CUDA_ERROR_NOT_READY) usleep(point.hangs > released ? 20000 : 50);
+  return waiting--, failure(context);
+}
 
 CUresult enter() {
   calls++;
@@ -112,84 +158,154 @@ CUresult enter() {
   return CUDA_SUCCESS;
 }
 
+// A green context has the events, memory and errors of its device's primary context.
 CUresult current(CUcontext &context) {
   TRY(enter());
   NEED(context = contexts[depth], INVALID_CONTEXT);
   NEED(!context->dead, CONTEXT_IS_DESTROYED);
-  return CUresult(context->fault.load());
+  if (context->green) context = context->green->primary;
+  return failure(context);
 }
 
-CUstream new_stream(CUcontext context, bool blocking) {
+void make_current(int new_depth, CUcontext context) {
+  if (contexts[depth] && contexts[depth]->green) contexts[depth]->green->current_in = nullptr;
+  contexts[depth = new_depth] = context;
+  if (context && context->green)
+    undefined_unless(!context->green->current_in.exchange(&depth), "a green context is current to two threads");
+}
+
+CUstream new_stream(CUcontext context, bool blocking, CUgreenCtx green = nullptr) {
   LOCK;
-  return context->streams.emplace_back(new CUstream_st{context, blocking});
+  return context->streams.emplace_back(new CUstream_st{context, blocking && !green, green});
 }
 
 CUresult resolve(CUstream &stream) {
   if (uintptr_t(stream) > 2) {
     TRY(enter());
     undefined_unless(!stream->dead, "a destroyed stream");
-    return CUresult(stream->context->fault.load());
+    NEED(!stream->green || !stream->green->converted->dead, CONTEXT_IS_DESTROYED);
+    return failure(stream->context);
   }
   CUcontext context;
   TRY(current(context));
-  if (stream != CU_STREAM_PER_THREAD) return stream = context->legacy, CUDA_SUCCESS;
-  if (!own_stream || own_stream->dead || own_stream->context != context) own_stream = new_stream(context, true);
-  return stream = own_stream, CUDA_SUCCESS;
+  if (stream != CU_STREAM_PER_THREAD) return stream = contexts[depth]->legacy, CUDA_SUCCESS;
+  NEED(!contexts[depth]->green, INVALID_HANDLE);
+  for (CUstream own : own_streams) if (own && !own->dead && own->context == context) return stream = own, CUDA_SUCCESS;
+  for (CUstream &own : own_streams) if (!own || own->dead) return stream = own = new_stream(context, true), CUDA_SUCCESS;
+  return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-bool is_implicitly_captured(CUstream stream) {
-  if (!captures || stream != stream->context->legacy) return false;
+// The legacy stream waits for the blocking streams of its context, and they wait for it.
+void follow_implicitly(Point &point, CUstream stream) {
+  if (has_one_connection) follow(point, *stream->context->connection);
+  if (!stream->blocking) return;
   LOCK;
-  for (CUstream other : state.capturing) if (other->blocking && other->context == stream->context) return true;
-  return false;
+  if (stream != stream->context->legacy) return follow(point, stream->context->legacy->end);
+  for (CUstream other : stream->context->streams) if (other->blocking) follow(point, other->end);
 }
 
-CUresult invalidate(bool only_global, CUresult error) {
-  if (!captures) return CUDA_SUCCESS;
+// Whether any capture of which `test` holds is under way. With `invalidates`, that is the end of them.
+template <class Test> bool conflicts(bool invalidates, Test test) {
+  if (!captures) return false;
   LOCK;
-  CUresult result = CUDA_SUCCESS;
-  for (CUstream stream : state.capturing)
-    if (!only_global || stream->capture.load()->global) stream->capture.load()->invalid = true, result = error;
-  return result;
+  bool found = false;
+  for (CUstream stream : state.capturing) {
+    if (!test(stream, stream->capture.load())) continue;
+    found = true;
+    if (invalidates) stream->capture.load()->invalid = true;
+  }
+  return found;
+}
+
+bool is_implicitly_captured(CUstream legacy, bool invalidates) {
+  auto is_tied = [&](CUstream other, CUgraph) { return other->blocking && other->context == legacy->context; };
+  return legacy == legacy->context->legacy && conflicts(invalidates, is_tied);
 }
 
 // A "potentially unsafe" call, in the words of cuThreadExchangeStreamCaptureMode.
 CUresult unsafe_call() {
-  return capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL ? invalidate(true, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) : CUDA_SUCCESS;
+  auto forbids = [](CUstream, CUgraph graph) {
+    if (capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED || graph->mode == CU_STREAM_CAPTURE_MODE_RELAXED) return false;
+    return graph->thread == pthread_self() || (capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL && graph->mode == CU_STREAM_CAPTURE_MODE_GLOBAL);
+  };
+  NEED(!conflicts(true, forbids), STREAM_CAPTURE_UNSUPPORTED);
+  return CUDA_SUCCESS;
 }
 
 CUresult usable(CUstream &stream) {
   TRY(resolve(stream));
-  return is_implicitly_captured(stream) ? invalidate(false, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) : CUDA_SUCCESS;
+  NEED(!is_implicitly_captured(stream, true), STREAM_CAPTURE_IMPLICIT);
+  NEED(!stream->capture || !stream->capture.load()->invalid, STREAM_CAPTURE_INVALIDATED);
+  return CUDA_SUCCESS;
+}
+
+// Puts anything but a kernel on the stream.
+CUresult enqueue(CUstream &stream) {
+  TRY(usable(stream));
+  if (!stream->capture) follow_implicitly(stream->end, stream), stream->ends_in_kernel.store(false, std::memory_order_relaxed);
+  return CUDA_SUCCESS;
 }
 
 CUresult usable(CUevent event) {
   TRY(enter());
   NEED(event, INVALID_HANDLE);
   undefined_unless(!event->dead && event->generation == event->context->generation, "a destroyed event");
-  return CUresult(event->context->fault.load());
+  return failure(event->context);
 }
 
 CUresult observable(CUevent event) {
   TRY(usable(event));
-  if (CUgraph graph = event->captured) return graph->invalid = true, CUDA_ERROR_CAPTURED_EVENT;
+  if (CUgraph graph = event->capture) return graph->invalid = true, CUDA_ERROR_CAPTURED_EVENT;
   return unsafe_call();
 }
 
-void run(CUstream stream, CUfunction function) {
-  if (function->hangs) raise_to(stream->end.hangs, released + 1);
-  if (function->faults) stream->context->fault = CUDA_ERROR_ILLEGAL_ADDRESS;
-  if (function->length) raise_to(stream->end.time, now()), stream->end.time += function->length;
-  stream->launches++;
+// The end of all that a query or a synchronize of the stream covers.
+CUresult observable(CUstream &stream, Point &end) {
+  TRY(usable(stream));
+  if (CUgraph graph = stream->capture) return graph->invalid = true, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  if (stream == stream->context->legacy) follow_implicitly(end, stream);
+  return follow(end, stream->end), CUDA_SUCCESS;
 }
 
-CUresult launch(CUfunction function, unsigned long threads, unsigned long blocks, CUstream stream, void **parameters) {
+void note_order(unsigned kernel, const char *how, Kernels &before) {
+  LOCK;
+  if (keeps_order) {
+    state.order += std::to_string(kernel) + " " + how + " after";
+    for (unsigned earlier : before) state.order += " " + std::to_string(earlier);
+    state.order += "\n";
+  }
+  before.insert(kernel);
+}
+
+void run(CUstream stream, CUfunction function, unsigned width, bool is_dependent) {
+  follow_implicitly(stream->end, stream);
+  // Nothing tells of a stream's first dependent launch before the kernel that it follows has been queued.
+  bool overlaps = is_dependent && stream->has_had_dependent.exchange(true) && stream->ends_in_kernel;
+  if (keeps_order) note_order(width, overlaps ? "overlaps" : "runs", stream->end.after);
+  if (function->hangs) raise_to(stream->end.hangs, released + 1);
+  if (function->length) raise_to(stream->end.time, now()), stream->end.time += function->length;
+  if (function->faults && !stream->context->fault) stream->context->fault = new Point{stream->end.time.load(), stream->end.hangs.load()};
+  stream->ends_in_kernel.store(true, std::memory_order_relaxed), stream->launches++;
+}
+
+CUresult launch(CUfunction function, unsigned long threads, unsigned width, unsigned long rest, CUstream stream, void **parameters,
+                bool is_dependent = false) {
   TRY(usable(stream));
-  NEED(function, INVALID_HANDLE);
-  NEED(blocks && threads && threads <= 1024, INVALID_VALUE);
-  if (CUgraph graph = stream->capture) return graph->nodes.push_back(function), CUDA_SUCCESS;
+  if (!function || !width || !rest || !threads || threads > 1024) {
+    stream->ends_in_kernel = false;
+    return function ? CUDA_ERROR_INVALID_VALUE : CUDA_ERROR_INVALID_HANDLE;
+  }
+  if (CUgraph graph = stream->capture) {
+    LOCK;
+    return note_order(width, "is captured", stream->captured), graph->nodes.emplace_back(function, width), CUDA_SUCCESS;
+  }
   if (function->increments) __atomic_fetch_add(*static_cast<int **>(parameters[0]), 1, __ATOMIC_RELAXED);
-  return run(stream, function), CUDA_SUCCESS;
+  return run(stream, function, width, is_dependent), CUDA_SUCCESS;
+}
+
+void join(CUstream stream, CUgraph graph) {
+  LOCK;
+  stream->capture = graph, stream->captured.clear(), state.capturing.push_back(stream), captures++;
 }
 
 CUfunction new_function(std::string name, bool is_kernel) {
@@ -226,21 +342,25 @@ CUresult release(CUdeviceptr address) {
 }
 
 CUcontext revive(CUcontext context) {
-  context->dead = false, context->fault = 0;
+  context->dead = false, context->fault = nullptr, context->connection = new Point;
   return context->legacy = new_stream(context, true), context;
 }
 
 void destroy(CUcontext context) {
   LOCK;
   context->dead = true, context->generation++;
-  for (CUstream stream : std::exchange(context->streams, {})) stream->dead = true;
+  for (CUstream stream : std::exchange(context->streams, {})) {
+    stream->dead = true, captures -= std::erase(state.capturing, stream);
+    if (stream->green) stream->green->converted->dead = true;
+  }
   for (auto [address, block] : std::map(state.blocks)) if (block.owner == context) release(address);
 }
 
 CUresult copy(void *to, const void *from, size_t size, CUstream stream, bool waits) {
-  TRY(usable(stream));
+  if (!size) return usable(stream);
+  TRY(enqueue(stream));
   NEED(to && from, INVALID_VALUE);
-  if (waits) wait_for(stream->end);
+  if (waits) TRY(wait_for(stream->context, stream->end));
   return memmove(to, from, size), CUDA_SUCCESS;
 }
 
@@ -254,6 +374,13 @@ extern "C" {
 
 void sim_release() { released++; }
 void sim_block_queries(bool block) { queries_block = block; }
+void sim_block_releases(bool block) { releases_block = block; }
+int sim_waiting_threads() { return waiting; }
+// Of a green context's streams. 1: cuStreamGetCtx refuses them, as in CUDA 12. 2: so does cuStreamGetCtx_v2.
+void sim_refuse(int level) { refusals = level; }
+void sim_keep_order() { keeps_order = true; }
+// A line for each kernel since then, with all that it had to wait for.
+const char *sim_order() { return state.order.c_str(); }
 long sim_calls_of_this_thread() { return calls; }
 long sim_launches(CUstream stream) { return resolve(stream) ? -1 : stream->launches.load(); }
 // As cuModuleEnumerateFunctions gives one: the program never says its name.
@@ -265,6 +392,8 @@ CUresult cuInit(unsigned flags) {
   NEED(!forked, NOT_INITIALIZED);
   LOCK;
   if (initialised) return CUDA_SUCCESS;
+  const char *connections = getenv("CUDA_DEVICE_MAX_CONNECTIONS");
+  has_one_connection = connections && atoi(connections) == 1;
   state.next = static_cast<char *>(mmap(0, 4 * CAPACITY, 3, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
   pthread_t thread;
   pthread_create(&thread, nullptr, [](void *) -> void * { for (;;) pause(); }, nullptr);
@@ -299,6 +428,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
   return primary->references++, *context = primary, CUDA_SUCCESS;
 }
 CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
+  while (releases_block) usleep(1000);
   TRY(enter());
   LOCK;
   NEED(state.primary[device] && state.primary[device]->references, INVALID_CONTEXT);
@@ -313,16 +443,21 @@ CUresult cuCtxPushCurrent(CUcontext context) {
   TRY(enter());
   NEED(context && !context->dead, INVALID_CONTEXT);
   undefined_unless(depth < 15, "contexts are pushed and never popped");
-  return contexts[++depth] = context, CUDA_SUCCESS;
+  return make_current(depth + 1, context), CUDA_SUCCESS;
 }
 CUresult cuCtxPopCurrent(CUcontext *context) {
   TRY(enter());
   if (context) *context = contexts[depth];
   NEED(contexts[depth], INVALID_CONTEXT);
-  return contexts[depth] = nullptr, depth -= depth > 0, CUDA_SUCCESS;
+  return make_current(depth - (depth > 0), depth ? contexts[depth - 1] : nullptr), CUDA_SUCCESS;
 }
+// The address of a destroyed context is given out again at once.
 CUresult cuCtxCreate(CUcontext *context, CUctxCreateParams *, unsigned, CUdevice device) {
-  return cuCtxPushCurrent(*context = revive(new CUctx_st{device}));
+  LOCK;
+  if (state.spare_contexts.empty()) *context = new CUctx_st{};
+  else *context = state.spare_contexts.back(), state.spare_contexts.pop_back();
+  (*context)->device = device, (*context)->references = 1;
+  return cuCtxPushCurrent(revive(*context));
 }
 CUresult cuCtxDestroy(CUcontext context) {
   TRY(enter());
@@ -330,64 +465,119 @@ CUresult cuCtxDestroy(CUcontext context) {
   destroy(context);
   // Long enough for a poller that was not stopped to be caught.
   usleep(3000);
+  { LOCK; state.spare_contexts.push_back(context); }
   return contexts[depth] == context ? cuCtxPopCurrent(nullptr) : CUDA_SUCCESS;
 }
-CUresult cuCtxSetCurrent(CUcontext context) { return contexts[depth] = context, enter(); }
+CUresult cuCtxAttach(CUcontext *context, unsigned) { TRY(current(*context)); return (*context)->references++, CUDA_SUCCESS; }
+CUresult cuCtxDetach(CUcontext context) {
+  TRY(enter());
+  NEED(context && context == contexts[depth], INVALID_CONTEXT);
+  return --context->references ? CUDA_SUCCESS : cuCtxDestroy(context);
+}
+CUresult cuCtxSetCurrent(CUcontext context) { return make_current(depth, context), enter(); }
 CUresult cuCtxGetCurrent(CUcontext *context) { return *context = contexts[depth], enter(); }
 CUresult cuCtxGetDevice(CUdevice *device) { CUcontext context; TRY(current(context)); return *device = context->device, CUDA_SUCCESS; }
 CUresult cuCtxSynchronize_v2(CUcontext context) {
+  CUgreenCtx green = context ? context->green : contexts[depth] ? contexts[depth]->green : nullptr;
   if (!context) TRY(current(context));
-  TRY(invalidate(false, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED));
-  for (CUstream stream : [&] { LOCK; return context->streams; }()) wait_for(stream->end);
-  return CUDA_SUCCESS;
+  if (green) context = green->primary;
+  NEED(!conflicts(true, [&](CUstream stream, CUgraph) { return stream->context == context; }), STREAM_CAPTURE_UNSUPPORTED);
+  Point end;
+  for (CUstream stream : [&] { LOCK; return context->streams; }())
+    if (!green || stream->green == green) follow(end, stream->end), stream->ends_in_kernel = false;
+  return wait_for(context, end);
 }
 CUresult cuCtxSynchronize() { return cuCtxSynchronize_v2(nullptr); }
+
+CUresult cuGreenCtxCreate(CUgreenCtx *made, CUdevResourceDesc, CUdevice device, unsigned) {
+  CUgreenCtx green = *made = new CUgreenCtx_st{};
+  TRY(cuDevicePrimaryCtxRetain(&green->primary, device));
+  green->converted = new CUctx_st{device, green};
+  return green->converted->legacy = new_stream(green->primary, false, green), CUDA_SUCCESS;
+}
+CUresult cuGreenCtxDestroy(CUgreenCtx green) {
+  NEED(!green->converted->dead.exchange(true), CONTEXT_IS_DESTROYED);
+  TRY(cuDevicePrimaryCtxRelease(green->primary->device));
+  return usleep(3000), CUDA_SUCCESS;
+}
+CUresult cuCtxFromGreenCtx(CUcontext *context, CUgreenCtx green) { return *context = green->converted, enter(); }
+CUresult cuGreenCtxStreamCreate(CUstream *stream, CUgreenCtx green, unsigned flags, int) {
+  NEED(flags == CU_STREAM_NON_BLOCKING, INVALID_VALUE);
+  return *stream = new_stream(green->primary, false, green), enter();
+}
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
   CUcontext context;
   TRY(current(context));
-  return *stream = new_stream(context, !(flags & CU_STREAM_NON_BLOCKING)), CUDA_SUCCESS;
+  return *stream = new_stream(context, !(flags & CU_STREAM_NON_BLOCKING), contexts[depth]->green), CUDA_SUCCESS;
 }
 CUresult cuStreamDestroy(CUstream stream) { NEED(uintptr_t(stream) > 2, INVALID_HANDLE); TRY(resolve(stream)); return stream->dead = true, CUDA_SUCCESS; }
-CUresult cuStreamGetCtx(CUstream stream, CUcontext *context) { TRY(resolve(stream)); return *context = stream->context, CUDA_SUCCESS; }
-CUresult cuStreamQuery(CUstream stream) { TRY(usable(stream)); NEED(reached(stream->end), NOT_READY); return CUDA_SUCCESS; }
-CUresult cuStreamSynchronize(CUstream stream) {
-  TRY(usable(stream));
-  if (CUgraph graph = stream->capture) return graph->invalid = true, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-  return wait_for(stream->end), CUDA_SUCCESS;
+CUresult cuStreamGetFlags(CUstream stream, unsigned *flags) { TRY(resolve(stream)); return *flags = !stream->blocking, CUDA_SUCCESS; }
+CUresult cuStreamGetCtx(CUstream stream, CUcontext *context) {
+  TRY(resolve(stream));
+  NEED(!stream->green || refusals < 1, NOT_SUPPORTED);
+  return *context = stream->green ? stream->green->converted : stream->context, CUDA_SUCCESS;
 }
+CUresult cuStreamGetCtx_v2(CUstream stream, CUcontext *context, CUgreenCtx *green) {
+  TRY(resolve(stream));
+  NEED(!stream->green || refusals < 2, NOT_SUPPORTED);
+  return *context = stream->context, *green = stream->green, CUDA_SUCCESS;
+}
+CUresult cuStreamQuery(CUstream stream) { Point end; TRY(observable(stream, end)); return query(stream->context, end); }
+CUresult cuStreamSynchronize(CUstream stream) {
+  Point end;
+  TRY(observable(stream, end));
+  return stream->ends_in_kernel = false, wait_for(stream->context, end);
+}
+// Waiting for an event that was recorded in a capture is how a stream joins that capture.
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
-  TRY(usable(stream));
+  TRY(enqueue(stream));
   TRY(usable(event));
-  return raise_to(stream->end.time, event->at.time.load()), raise_to(stream->end.hangs, event->at.hangs.load()), CUDA_SUCCESS;
+  CUgraph ours = stream->capture, theirs = event->capture;
+  if (!ours && !theirs) return follow(stream->end, event->at), CUDA_SUCCESS;
+  if (!theirs) return ours->invalid = true, CUDA_ERROR_STREAM_CAPTURE_ISOLATION;
+  NEED(!theirs->ended, CAPTURED_EVENT);
+  NEED(!theirs->invalid, STREAM_CAPTURE_INVALIDATED);
+  if (stream == stream->context->legacy) return theirs->invalid = true, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+  if (ours && ours != theirs) return ours->invalid = theirs->invalid = true, CUDA_ERROR_STREAM_CAPTURE_MERGE;
+  if (!ours) join(stream, theirs);
+  return stream->captured.insert(event->captured.begin(), event->captured.end()), CUDA_SUCCESS;
 }
 
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) { return std::swap(*mode, capture_mode), enter(); }
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
   TRY(resolve(stream));
-  NEED(!is_implicitly_captured(stream), STREAM_CAPTURE_IMPLICIT);
-  return *status = stream->capture ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE, CUDA_SUCCESS;
+  NEED(!is_implicitly_captured(stream, false), STREAM_CAPTURE_IMPLICIT);
+  CUgraph graph = stream->capture;
+  *status = !graph ? CU_STREAM_CAPTURE_STATUS_NONE : graph->invalid ? CU_STREAM_CAPTURE_STATUS_INVALIDATED : CU_STREAM_CAPTURE_STATUS_ACTIVE;
+  return CUDA_SUCCESS;
 }
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
   TRY(resolve(stream));
   NEED(stream != stream->context->legacy, STREAM_CAPTURE_UNSUPPORTED);
-  LOCK;
-  stream->capture = new CUgraph_st{mode == CU_STREAM_CAPTURE_MODE_GLOBAL};
-  return state.capturing.push_back(stream), captures++, CUDA_SUCCESS;
+  NEED(!stream->capture, ILLEGAL_STATE);
+  return join(stream, new CUgraph_st{stream, mode, pthread_self()}), CUDA_SUCCESS;
 }
-CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *made) {
+  *made = nullptr;
   TRY(resolve(stream));
   LOCK;
-  NEED(*graph = stream->capture.exchange(nullptr), ILLEGAL_STATE);
-  std::erase(state.capturing, stream), captures--;
-  NEED(!(*graph)->invalid, STREAM_CAPTURE_INVALIDATED);
-  return CUDA_SUCCESS;
+  CUgraph graph = stream->capture;
+  NEED(graph, ILLEGAL_STATE);
+  if (graph->origin != stream) return graph->invalid = true, CUDA_ERROR_STREAM_CAPTURE_UNMATCHED;
+  NEED(graph->mode == CU_STREAM_CAPTURE_MODE_RELAXED || graph->thread == pthread_self(), STREAM_CAPTURE_WRONG_THREAD);
+  captures -= std::erase_if(state.capturing, [&](CUstream member) { return member->capture == graph && (member->capture = nullptr, true); });
+  graph->ended = true;
+  NEED(!graph->invalid, STREAM_CAPTURE_INVALIDATED);
+  for (auto [function, width] : graph->nodes) NEED(stream->captured.count(width), STREAM_CAPTURE_UNJOINED);
+  return *made = graph, CUDA_SUCCESS;
 }
 CUresult cuGraphInstantiate(CUgraphExec *ready, CUgraph graph, unsigned long long) { return *ready = CUgraphExec(graph), enter(); }
 CUresult cuGraphLaunch(CUgraphExec ready, CUstream stream) {
-  TRY(usable(stream));
-  for (CUfunction function : CUgraph(ready)->nodes) run(stream, function);
-  return CUDA_SUCCESS;
+  TRY(enqueue(stream));
+  if (CUgraph graph = stream->capture) return graph->invalid = true, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  for (auto [function, width] : CUgraph(ready)->nodes) run(stream, function, width, false);
+  return stream->ends_in_kernel = false, CUDA_SUCCESS;
 }
 
 CUresult cuEventCreate(CUevent *event, unsigned flags) {
@@ -397,22 +587,27 @@ CUresult cuEventCreate(CUevent *event, unsigned flags) {
 }
 CUresult cuEventDestroy(CUevent event) { TRY(usable(event)); return event->dead = true, CUDA_SUCCESS; }
 CUresult cuEventRecord(CUevent event, CUstream stream) {
-  TRY(usable(stream));
+  TRY(enqueue(stream));
   calls--;
   TRY(usable(event));
   NEED(event->context == stream->context, INVALID_HANDLE);
   const auto relaxed = std::memory_order_relaxed;
-  event->captured.store(stream->capture, relaxed);
+  event->capture.store(stream->capture, relaxed);
+  if (stream->capture) return event->captured = stream->captured, CUDA_SUCCESS;
+  if (event->timed && has_one_connection) {
+    LOCK;
+    for (CUstream other : stream->context->streams) follow(*stream->context->connection, other->end);
+  }
+  if (keeps_order) { LOCK; event->at.after = stream->end.after; }
   event->at.time.store(std::max<uint64_t>(stream->end.time, event->timed ? now() : 0), relaxed);
   return event->at.hangs.store(stream->end.hangs, relaxed), CUDA_SUCCESS;
 }
 CUresult cuEventQuery(CUevent event) {
-  while (queries_block) usleep(1000);
   TRY(observable(event));
-  NEED(reached(event->at), NOT_READY);
-  return CUDA_SUCCESS;
+  while (queries_block) usleep(1000);
+  return query(event->context, event->at);
 }
-CUresult cuEventSynchronize(CUevent event) { TRY(observable(event)); return wait_for(event->at), CUDA_SUCCESS; }
+CUresult cuEventSynchronize(CUevent event) { TRY(observable(event)); return wait_for(event->context, event->at); }
 #undef cuEventElapsedTime
 CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
   TRY(observable(start));
@@ -444,14 +639,18 @@ CUresult cuKernelGetName(const char **name, CUkernel kernel) {
 
 #define DIMENSIONS unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz
 CUresult cuLaunchKernel(CUfunction function, DIMENSIONS, unsigned, CUstream stream, void **parameters, void **) {
-  return launch(function, 1ul * bx * by * bz, 1ul * gx * gy * gz, stream, parameters);
+  return launch(function, 1ul * bx * by * bz, gx, 1ul * gy * gz, stream, parameters);
 }
 CUresult cuLaunchKernel_ptsz(CUfunction function, DIMENSIONS, unsigned, CUstream stream, void **parameters, void **) {
-  return launch(function, 1ul * bx * by * bz, 1ul * gx * gy * gz, per_thread(stream), parameters);
+  return launch(function, 1ul * bx * by * bz, gx, 1ul * gy * gz, per_thread(stream), parameters);
 }
 CUresult cuLaunchKernelEx(const CUlaunchConfig *c, CUfunction function, void **parameters, void **) {
   NEED(c, INVALID_VALUE);
-  return launch(function, 1ul * c->blockDimX * c->blockDimY * c->blockDimZ, 1ul * c->gridDimX * c->gridDimY * c->gridDimZ, c->hStream, parameters);
+  bool is_dependent = std::any_of(c->attrs, c->attrs + c->numAttrs, [](const CUlaunchAttribute &attribute) {
+    return attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION && attribute.value.programmaticStreamSerializationAllowed;
+  });
+  unsigned long threads = 1ul * c->blockDimX * c->blockDimY * c->blockDimZ;
+  return launch(function, threads, c->gridDimX, 1ul * c->gridDimY * c->gridDimZ, c->hStream, parameters, is_dependent);
 }
 CUresult cuStreamSynchronize_ptsz(CUstream stream) { return cuStreamSynchronize(per_thread(stream)); }
 
@@ -459,20 +658,20 @@ CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t size) { return co
 CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t size) { return copy(to, (void *)from, size, 0, true); }
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t size, CUstream stream) { return copy((void *)to, from, size, stream, false); }
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t size, CUstream stream) { return copy(to, (void *)from, size, stream, false); }
-CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D *, CUstream stream) { return usable(stream); }
-CUresult cuMemcpy3DAsync(const CUDA_MEMCPY3D *, CUstream stream) { return usable(stream); }
+CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D *, CUstream stream) { return enqueue(stream); }
+CUresult cuMemcpy3DAsync(const CUDA_MEMCPY3D *, CUstream stream) { return enqueue(stream); }
 CUresult cuMemcpyBatchAsync(CUdeviceptr *, CUdeviceptr *, size_t *, size_t, CUmemcpyAttributes *, size_t *, size_t, CUstream stream) {
-  return usable(stream);
+  return enqueue(stream);
 }
 static CUresult copy_batch_12080(CUdeviceptr *, CUdeviceptr *, size_t *, size_t, CUmemcpyAttributes *, size_t *, size_t, size_t *, CUstream stream) {
-  return usable(stream);
+  return enqueue(stream);
 }
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t size, CUstream stream) {
-  TRY(usable(stream));
+  TRY(enqueue(stream));
   return memset((void *)to, value, size), CUDA_SUCCESS;
 }
 CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream stream) {
-  TRY(usable(stream));
+  TRY(enqueue(stream));
   return std::fill_n((unsigned *)to, count, value), CUDA_SUCCESS;
 }
 
@@ -483,10 +682,10 @@ CUresult cuMemAllocHost(void **address, size_t size) { return cuMemAlloc((CUdevi
 CUresult cuMemAllocPitch(CUdeviceptr *address, size_t *pitch, size_t width, size_t height, unsigned) {
   return cuMemAlloc(address, (*pitch = (width + 511) / 512 * 512) * height);
 }
-CUresult cuMemAllocAsync(CUdeviceptr *address, size_t size, CUstream stream) { TRY(usable(stream)); return allocate(address, size, false); }
+CUresult cuMemAllocAsync(CUdeviceptr *address, size_t size, CUstream stream) { TRY(enqueue(stream)); return allocate(address, size, false); }
 CUresult cuMemFree(CUdeviceptr address) { TRY(unsafe_call()); return release(address); }
 CUresult cuMemFreeHost(void *address) { return cuMemFree(CUdeviceptr(address)); }
-CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) { TRY(usable(stream)); return release(address); }
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) { TRY(enqueue(stream)); return release(address); }
 CUresult cuMemAddressReserve(CUdeviceptr *address, size_t size, size_t, CUdeviceptr, unsigned long long) {
   return *address = CUdeviceptr(mmap(0, size, 0, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)), enter();
 }

@@ -116,7 +116,11 @@ impl Probe {
             if is_fresh && events.callbacks_waiting.get() == 0 {
                 return true;
             }
-            if start.elapsed() > PATIENCE || self.dir.stat().map_or(true, |stat| "TtZX".contains(stat.state)) {
+            let is_exiting = self.shared().header.exiting.get() != 0;
+            if is_exiting
+                || start.elapsed() > PATIENCE
+                || self.dir.stat().map_or(true, |stat| "TtZX".contains(stat.state))
+            {
                 return is_fresh;
             }
             self.memory.wake_poller();

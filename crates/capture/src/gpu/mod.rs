@@ -6,8 +6,10 @@ mod live;
 mod memory;
 mod names;
 mod process;
+mod rings;
 mod status;
 mod trace;
+pub(crate) mod waits;
 
 pub use error::Error;
 pub use live::Probe;

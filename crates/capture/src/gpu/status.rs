@@ -1,47 +1,46 @@
 //! What the always-on rings say.
 
+use std::cmp::Reverse;
 use std::sync::mpsc;
 use std::time::Duration;
 
 use model::Name;
-use model::gpu::{Device, EntryPoint, Events, OpenCall, Request, Status, Stream, Work};
+use model::gpu::{Device, EntryPoint, Events, Fault, OpenCall, Request, Status, Stream, Work};
 use probe::client::now_ns;
 use probe::shared::calls::{ENTRIES, Task};
+use probe::shared::errors::sticky_name;
 use probe::shared::requests::Kind;
 use probe::shared::ring::Word;
-use probe::shared::{self, MAX_STREAMS, MAX_THREADS};
+use probe::shared::{self, MAX_CONTEXTS, MAX_STREAMS, MAX_THREADS};
 
 use super::live::Probe;
-
-fn age_ms(time_ns: u64) -> u64 {
-    now_ns().saturating_sub(time_ns) / 1_000_000
-}
+use super::rings::{self, MOST_FAILED, StreamCopy, age_ms};
 
 impl Probe {
     /// `context` is how much work to list on each side of a stream's oldest.
     pub fn status(&mut self, context: u64) -> Status {
         let memory = self.memory.clone();
         let (shared, header) = (memory.shared(), &memory.shared().header);
-        let stale_ms = (!self.refresh()).then(|| age_ms(header.events.last_pass_ns.get()));
         // Naming a stack can take long enough for work to end, so all is copied first.
-        let copies: Vec<_> =
-            (0..shared.streams_in_use().len()).filter_map(|slot| copy_stream(shared, slot, context)).collect();
+        let copies = self.copy_streams(context);
         let calls = shared.threads_in_use().iter().filter_map(|thread| {
             let entry = ENTRIES.get((thread.call.get() as usize).checked_sub(1)?)?;
-            let stream = Some(thread.stream.get() as u32).filter(|&id| id != 0);
+            let [stream, context] =
+                [0, 32].map(|shift| Some((thread.place.get() >> shift) as u32).filter(|&id| id != 0));
             let (tid, age_ms) = (self.tid(thread.tid.get() as u32), age_ms(thread.since_ns.get()));
-            Some(OpenCall { tid, name: entry.name().into(), stream, age_ms })
+            Some(OpenCall { tid, name: entry.name().into(), stream, context, age_ms })
         });
         let calls = calls.collect();
         let mut streams: Vec<_> = copies.into_iter().map(|copy| self.name_stream(copy)).collect();
         streams.sort_by_key(|stream| stream.id);
 
         let mut notices = self.names.problems();
-        if let untracked @ 1.. = header.untracked_calls.get() {
-            notices.push(format!(
-                "{untracked} calls were not followed: the probe has room for {MAX_STREAMS} streams and {MAX_THREADS} threads"
-            ));
-        }
+        notices.extend(self.limits());
+        let is_exiting = header.exiting.get() != 0;
+        let stale_ms = streams.iter().filter_map(|stream| stream.stale_ms).max();
+        let stale_ms = stale_ms.or(is_exiting.then(|| age_ms(header.events.last_pass_ns.get())));
+        let faults =
+            (1..).zip(&header.faults).filter_map(|(context, word)| fault(context, word.get(), &streams)).collect();
         let entry_points = memory.list(&header.unknown_entry_points).filter_map(|item| {
             let [name, version] = item.first_chunk()?.each_ref().map(|word| word.get() as u32);
             let name = memory.text(name).filter(|name| !name.is_empty())?;
@@ -63,12 +62,55 @@ impl Probe {
             streams,
             calls,
             stale_ms,
+            faults,
             events,
             requests: self.requests(),
             unknown_entry_points,
             failure_snapshot,
             notices,
         }
+    }
+
+    fn copy_streams(&self, context: u64) -> Vec<StreamCopy> {
+        // Work can reach its ring just after the poller has looked there.
+        const ROUNDS: usize = 3;
+        let (asked_ns, mut copies) = (now_ns(), Vec::new());
+        for _ in 0..ROUNDS {
+            let has_answered = self.refresh();
+            copies = rings::copy(self.shared(), context, asked_ns);
+            if !has_answered || copies.iter().all(|copy| copy.stream.stale_ms.is_none()) {
+                break;
+            }
+        }
+        copies
+    }
+
+    /// Where the probe follows less than it might, and why.
+    pub(super) fn limits(&self) -> Vec<String> {
+        let (shared, mut notices) = (self.shared(), Vec::new());
+        if let untracked @ 1.. = shared.header.untracked_calls.get() {
+            notices.push(format!(
+                "{untracked} calls were not followed: the probe has room for {MAX_STREAMS} streams and {MAX_THREADS} threads"
+            ));
+        }
+        if let unplaced @ 1.. = shared.header.unplaced_work.get() {
+            notices.push(format!(
+                "{unplaced} calls were not followed: the driver would not tell the context of their stream, or there \
+                 are more than {MAX_CONTEXTS} contexts"
+            ));
+        }
+        let is_dependent = |stream: &&shared::Stream| stream.flags.get() & shared::Stream::DEPENDENT != 0;
+        let dependent = shared.streams_in_use().iter().filter(is_dependent).map(|stream| stream.id.get());
+        notices.extend(dependent.filter(|&id| id != 0).map(|id| {
+            format!(
+                "stream {id} uses programmatic dependent launch, which an event between kernels could defeat, so its \
+                 kernels are followed in groups and are not timed"
+            )
+        }));
+        if shared.header.exiting.get() != 0 {
+            notices.push("the process is exiting, and the probe has stopped following it".into());
+        }
+        notices
     }
 
     fn requests(&self) -> Vec<Request> {
@@ -108,73 +150,35 @@ impl Probe {
                 call: entry.name().into(),
                 waits_for_stream: (entry.task() == Some(Task::WaitEvent) && work.subject != 0).then_some(work.subject),
                 not_started: false,
+                or_next: 0,
+                after_unseen: work.flags & shared::Work::AFTER_UNSEEN != 0,
                 order_uncertain: work.flags & shared::Work::RACED != 0,
                 frames: self.names.stack(work.site).frames.clone(),
             })
         };
         let recent = copy.recent.into_iter().filter_map(&mut name).collect();
+        let failed_work = copy.failed.into_iter().filter_map(&mut name).collect();
         let mut unfinished = copy.unfinished.into_iter().filter_map(name);
-        let oldest = unfinished.next().map(|work| Work { not_started: copy.not_started, ..work });
-        Stream { recent, oldest, queued: unfinished.collect(), ..copy.stream }
+        let oldest =
+            unfinished.next().map(|work| Work { not_started: copy.not_started, or_next: copy.or_next, ..work });
+        Stream { recent, failed_work, oldest, queued: unfinished.collect(), ..copy.stream }
     }
 }
 
-struct StreamCopy {
-    stream: Stream,
-    now_ns: u64,
-    recent: Vec<shared::Work>,
-    unfinished: Vec<shared::Work>,
-    not_started: bool,
-}
-
-fn copy_stream(shared: &shared::Shared, slot: usize, context: u64) -> Option<StreamCopy> {
-    let (shown, ring) = (&shared.streams[slot], shared.work_ring(slot)?);
-    let id = Some(shown.id.get() as u32).filter(|&id| id != 0)?;
-    let (first, tail, capacity) = (shown.first.get(), ring.tail(), ring.cells.len() as u64);
-    let head = ring.head().clamp(tail, tail.saturating_add(capacity));
-    let read = |range: std::ops::Range<u64>| range.filter_map(|position| ring.peek(position).map(shared::Work::from));
-    let (ended, mut unfinished): (Vec<_>, Vec<_>) =
-        read(tail..head).partition(|work| work.flags & shared::Work::FINISHED != 0);
-    let (pending, now_ns) = (unfinished.len() as u64, now_ns());
-    if let [oldest, next, ..] = &mut unfinished[..] {
-        oldest.flags |= next.flags & shared::Work::RACED;
-    }
-    unfinished.truncate((context as usize).saturating_add(1));
-
-    let flags = shown.flags.get();
-    let descriptions = [
-        (shared::Stream::OUT_OF_ORDER, "OpenCL queue, out of order"),
-        (shared::Stream::OPENCL, "OpenCL queue"),
-        (shared::Stream::DEFAULT, "CUDA default stream"),
-        (shared::Stream::PER_THREAD, "CUDA per-thread default stream"),
-        (shared::Stream::PRIVATE, "CUDA private stream"),
-    ];
-    let stalled_since = |oldest: &shared::Work| oldest.submitted_ns.max(shown.advanced_ns.get());
-    let stream = Stream {
-        id,
-        handle: shown.handle.get(),
-        description: descriptions
-            .iter()
-            .find(|(flag, _)| flags & flag != 0)
-            .map_or("CUDA stream", |found| found.1)
-            .into(),
-        device: shown.device.get() as u32,
-        pending,
-        finished: tail.saturating_sub(first).saturating_add(ended.len() as u64),
-        untracked: shown.untracked.get(),
-        error: Some(shown.error.get() as i32).filter(|&error| error != 0),
-        stalled_ms: unfinished.first().map_or(0, |oldest| now_ns.saturating_sub(stalled_since(oldest)) / 1_000_000),
-        longest_stall_ms: shown.longest_stall_ns.get() / 1_000_000,
-        last_finished_ms: Some(shown.advanced_ns.get()).filter(|&time_ns| time_ns != 0).map(age_ms),
-        ..Stream::default()
-    };
-    let recent = read(tail.saturating_sub(context.min(capacity)).max(first)..tail).collect();
-    Some(StreamCopy {
-        stream,
-        now_ns,
-        recent,
-        unfinished,
-        not_started: shown.not_started.get() == tail.wrapping_add(1),
+/// `word` is the context's in the header.
+fn fault(context: u32, word: u64, streams: &[Stream]) -> Option<Fault> {
+    let (device, error) = ((word >> 32) as u32, word as i32);
+    let name = sticky_name(error)?.into();
+    let within = || streams.iter().filter(|stream| stream.context == Some(context));
+    let mut work: Vec<_> = within().flat_map(|stream| stream.failed_work.clone()).collect();
+    work.sort_by_key(|work| Reverse(work.age_ms));
+    work.truncate(MOST_FAILED);
+    Some(Fault {
+        device,
+        error,
+        name,
+        in_flight: within().map(|stream| stream.failed).fold(0, u64::saturating_add),
+        work,
     })
 }
 

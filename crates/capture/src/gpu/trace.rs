@@ -9,6 +9,7 @@ use probe::client::{Request, now_ns};
 use probe::shared::Record;
 use probe::shared::calls::{Cuda, ENTRIES, Role};
 use probe::shared::requests::Kind;
+use probe::shared::ring::Word;
 use rustc_hash::FxHashMap;
 
 use super::error::Error;
@@ -145,10 +146,15 @@ impl Tracer {
         }
 
         let mut notices = self.probe.names.problems();
+        notices.extend(self.probe.limits());
+        if self.probe.shared().header.one_connection.get() != 0 {
+            let notice = "with CUDA_DEVICE_MAX_CONNECTIONS=1 a timed event can make every stream wait, so CUDA work is not timed";
+            notices.push(notice.into());
+        }
         if self.probe.has_ended() {
             notices.push("the process ended during the trace".into());
         } else if !calls.iter().any(|call| matches!(call.outcome, Outcome::Ran(_))) {
-            let streams = self.probe.status(0).streams.into_iter();
+            let streams = self.probe.status(0).streams.into_iter().filter(|stream| stream.doubt().is_none());
             notices.extend(streams.filter_map(|stream| {
                 let oldest = stream.oldest?;
                 let seconds = oldest.age_ms as f64 / 1e3;

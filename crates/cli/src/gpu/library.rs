@@ -12,24 +12,42 @@ use anyhow::{bail, ensure};
 use capture::gpu::LIBRARY;
 
 const BYTES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libstallscope_probe.so"));
+const SET_USER_ID: u32 = 7;
+const SHARED_CACHE: &str = "/var/cache/stallscope";
 
-/// Writes the probe to a private cache, unless it is there. It stays, since the job's children load it at any time.
+/// Writes the probe to a cache that only we can change, unless it is there. It stays, since the job's children load it at any time.
 pub fn install() -> anyhow::Result<PathBuf> {
     ensure!(cfg!(target_arch = "x86_64"), "the GPU probe is for x86-64 only");
     let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
     let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
     let own = format!("stallscope-{}", sys::host::user_id());
     let temporary = [variable("TMPDIR"), Some("/tmp".into()), Some("/dev/shm".into())].into_iter().flatten();
+    let temporary = temporary.map(|folder| folder.join(&own));
+    let mut folders: Vec<_> = cache.map(|cache| cache.join("stallscope")).into_iter().collect();
+    // After a drop of privileges, the loader complains at every exec of a preload that it cannot open.
+    if sys::host::has_capability(SET_USER_ID) {
+        folders.extend([SHARED_CACHE.into()].into_iter().chain(temporary));
+        folders.sort_by_key(|folder| !is_open_to_all(folder));
+    } else {
+        folders.extend(temporary);
+    }
     let mut problems = Vec::new();
-    for folder in
-        cache.map(|cache| cache.join("stallscope")).into_iter().chain(temporary.map(|folder| folder.join(&own)))
-    {
+    for folder in folders {
         match install_in(&folder) {
             Ok(path) => return Ok(path),
             Err(error) => problems.push(format!("{}: {error}", folder.display())),
         }
     }
     bail!("found no place for the GPU probe ({}); set XDG_CACHE_HOME to a folder of yours", problems.join("; "))
+}
+
+/// Whether any user can get to the folder, once we have made it. Its own mode is ours to set.
+fn is_open_to_all(folder: &Path) -> bool {
+    let is_passable = |path: &Path| {
+        path.ancestors().all(|above| fs::metadata(above).is_ok_and(|found| found.mode() & 0o011 == 0o011))
+    };
+    let is_open = |parent: &Path| is_passable(parent) && parent.canonicalize().is_ok_and(|real| is_passable(&real));
+    folder.parent().is_some_and(is_open)
 }
 
 fn install_in(folder: &Path) -> anyhow::Result<PathBuf> {
@@ -50,6 +68,12 @@ fn install_in(folder: &Path) -> anyhow::Result<PathBuf> {
         let mut file = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o755)).tempfile_in(folder)?;
         file.write_all(BYTES)?;
         file.persist(&path)?;
+    }
+    // The umask has had its say. A file system without modes may refuse.
+    for made in
+        [folder, &path].into_iter().filter(|made| fs::metadata(made).is_ok_and(|found| found.mode() & 0o011 != 0o011))
+    {
+        let _ = fs::set_permissions(made, PermissionsExt::from_mode(0o755));
     }
     ensure!(sys::files::can_execute(&path), "it is mounted noexec");
     Ok(path)

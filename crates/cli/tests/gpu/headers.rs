@@ -2,9 +2,10 @@
 
 use std::fmt::Write;
 
-use probe::inside::cuda::driver::{Driver, GreenContexts, NameGetters};
-use probe::inside::opencl::Loader;
+use probe::inside::cuda::driver::{Driver, GreenContexts, GreenStreams, NameGetters};
+use probe::inside::opencl::loader::Loader;
 use probe::shared::calls::{CHECKED_CUDA_VERSION, ENTRIES, EXTENT_2D, EXTENT_3D, Entry, On, OpenCl, Role, Size};
+use probe::shared::errors::STICKY;
 
 use crate::common::*;
 use crate::job::*;
@@ -27,6 +28,9 @@ template <class R, class... A> struct Of<R (*)(A...)> {
 #define OF(f) Of<decltype(&f)>
 #define IS(f, n, T) static_assert(std::is_same_v<OF(f)::At<n>, T>);
 static_assert(sizeof(CUlaunchConfig) == 56 && offsetof(CUlaunchConfig, hStream) == 32);
+static_assert(offsetof(CUlaunchConfig, attrs) == 40 && offsetof(CUlaunchConfig, numAttrs) == 48);
+static_assert(sizeof(CUlaunchAttribute) == 72 && offsetof(CUlaunchAttribute, value) == 8);
+static_assert(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION == 6);
 static_assert(offsetof(CUmemAllocationProp, location) == 8 && CU_MEM_LOCATION_TYPE_DEVICE == 1);
 "#;
 
@@ -81,7 +85,9 @@ fn every_declaration_matches_its_header() {
             );
         }
     }
-    for (symbol, sizes) in [Driver::DECLARED, NameGetters::DECLARED, GreenContexts::DECLARED, Loader::DECLARED].concat()
+    for (symbol, sizes) in
+        [Driver::DECLARED, NameGetters::DECLARED, GreenContexts::DECLARED, GreenStreams::DECLARED, Loader::DECLARED]
+            .concat()
     {
         let symbol = symbol.to_str().unwrap();
         add(format!("static_assert(OF({symbol})::arity == {});", sizes.len()));
@@ -97,6 +103,7 @@ fn every_declaration_matches_its_header() {
             "static_assert(offsetof({name}, WidthInBytes) == 8 * {offset} && sizeof({name}) == 8 * ({offset} + {words}));"
         ));
     }
+    STICKY.iter().for_each(|(error, name)| add(format!("static_assert({name} == {error});")));
     let scratch = Scratch::new();
     std::fs::write(scratch.path("check.cpp"), source).unwrap();
     build(&scratch.path(""), "g++ -std=c++20 -w -fsyntax-only $CUDA check.cpp");

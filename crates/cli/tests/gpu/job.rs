@@ -34,10 +34,12 @@ pub static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
         &folder,
         r#"make() {
              out=$1 source=$HERE/$2; shift 2
-             [ "$out" -nt "$source" ] || { g++ -std=c++20 -O1 -g -pthread $CUDA "$source" "$@" -o $$ && mv $$ $out; }
+             [ "$out" -nt "$source" -a "$out" -nt "$HERE/sim.h" ] || { g++ -std=c++20 -O1 -g -pthread $CUDA "$source" "$@" -o $$ && mv $$ $out; }
            }
            make libcuda.so.1 driver.cpp -shared -fPIC -Wl,-Bsymbolic,-soname,libcuda.so.1
            make cuda_job cuda_job.cpp libcuda.so.1
+           make cuda_cases cuda_cases.cpp libcuda.so.1
+           make random_job random_job.cpp libcuda.so.1
            make opencl_job opencl_job.cpp -lOpenCL"#,
     );
     folder
@@ -84,6 +86,15 @@ impl Job {
         Self::of(probed().arg(runtime.program()))
     }
 
+    /// One of the programs in [`BUILT`], under the probe.
+    pub fn probed(program: &str) -> Self {
+        Self::of(probed().arg(BUILT.join(program)))
+    }
+
+    pub fn alone(program: &str) -> Self {
+        Self::of(with_driver(&mut Command::new(BUILT.join(program))))
+    }
+
     /// Its temporary files go to `scratch`.
     pub fn of(command: &mut Command) -> Self {
         let scratch = Scratch::new();
@@ -121,6 +132,20 @@ impl Job {
 
     pub fn status(&self) -> Value {
         json(self.gpu("status").arg("--json"))
+    }
+
+    pub fn why(&self) -> Value {
+        json(&mut stallscope(&["why", "--json", &self.pid()]))
+    }
+
+    /// On a loaded machine the work before a hang may have seemed slow, which makes a short stall no news.
+    pub fn why_stuck(&self) -> Value {
+        let mut why = Value::Null;
+        wait_until("the verdict is in", || {
+            why = self.why();
+            why["verdict"] == "stuck"
+        });
+        why
     }
 
     pub fn memory(&self) -> Value {

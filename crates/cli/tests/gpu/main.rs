@@ -3,6 +3,8 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod binding;
+mod blame;
 mod clients;
 mod formats;
 mod harm;
@@ -14,3 +16,4 @@ mod status;
 #[cfg(feature = "torch-tests")]
 mod torch;
 mod trace;
+mod unchanged;

@@ -63,7 +63,7 @@ fn a_request_past_the_limit_is_refused_and_a_killed_client_frees_its_place() {
     // With no other client to take its place, the probe ends it, and launches are back to their idle cost.
     let idle = job.number("driver-calls");
     let tracer = Client::start(job.gpu("trace").args(["-o", "never.json"]));
-    assert_eq!(job.number("driver-calls"), idle + 1);
+    assert_eq!(job.number("driver-calls"), idle + 2);
     drop((tracer, clients));
     wait_until("the trace has ended", || job.number("driver-calls") == idle);
     assert_eq!((idle, job.scratch.path("").read_dir().unwrap().count()), (3, 0));

@@ -53,12 +53,8 @@ fn why_follows_a_thread_to_the_kernel_that_hangs() {
         (Runtime::OpenCl, "sync 0", "wait_for_flag", "read"),
     ];
     for (runtime, wait, kernel, evidence) in cases.into_iter().filter(|_| !lacks_tools()) {
-        let (job, mut why) = (hung(runtime, wait), Value::Null);
-        // On a loaded machine the work before the hang may have seemed slow, which makes a short stall no news.
-        wait_until("the verdict is in", || {
-            why = json(&mut stallscope(&["why", "--json", &job.pid()]));
-            why["verdict"] == "stuck"
-        });
+        let job = hung(runtime, wait);
+        let why = job.why_stuck();
         assert_eq!(
             list(&why["culprits"]).iter().map(|culprit| culprit["tid"].to_string()).collect::<Vec<_>>(),
             [job.pid()]

@@ -57,11 +57,11 @@ pub enum Outcome {
     Nothing,
     /// It went into a graph, and did not run.
     Captured,
-    /// The probe had no room to follow it.
+    /// The probe did not follow it.
     Untracked,
     /// It was not seen to end.
     Unfinished,
-    /// It ended with this error, or with none, and the runtime gave no times.
+    /// It ended with this error, or with none, and has no times.
     Untimed(i32),
     Ran(Run),
 }

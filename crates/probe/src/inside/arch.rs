@@ -1,17 +1,15 @@
-//! The x86-64 code that intercepted calls arrive in.
+//! x86-64's calling convention and relocations.
 
-use core::arch::naked_asm;
-
-use super::bind::{self, FIRST_LOOKED_UP, MAX_LOOKED_UP};
-use super::call;
 use crate::shared::calls::MAX_ARGUMENTS;
 
 pub type Arguments = [u64; MAX_ARGUMENTS];
 
-/// The stack as [`enter`] leaves it. Arguments past the sixth follow it.
+/// The stack as a wrapper leaves it. Arguments past the sixth follow it.
 #[repr(C)]
 pub struct Frame {
     registers: [u64; 6],
+    /// In the stubs of some linkers, r11 tells the loader which function to bind.
+    r11_and_padding: [u64; 2],
     rbp: u64,
     return_address: u64,
 }
@@ -61,109 +59,42 @@ pub unsafe fn invoke(function: u64, arguments: &Arguments) -> u64 {
     unsafe { core::mem::transmute::<u64, Function>(function)(a, b, c, d, e, f, g, h, i, j, k, l, m, n) }
 }
 
-/// Every wrapper jumps here with the number of its binding in r11.
-#[unsafe(naked)]
-unsafe extern "C" fn enter() {
-    naked_asm!(
-        ".cfi_startproc",
-        "sub rsp, 56",
-        ".cfi_adjust_cfa_offset 56",
-        "mov [rsp], rdi",
-        "mov [rsp + 8], rsi",
-        "mov [rsp + 16], rdx",
-        "mov [rsp + 24], rcx",
-        "mov [rsp + 32], r8",
-        "mov [rsp + 40], r9",
-        "mov [rsp + 48], rbp",
-        "mov rdi, rsp",
-        "mov esi, r11d",
-        "call {dispatch}",
-        "add rsp, 56",
-        ".cfi_adjust_cfa_offset -56",
-        "ret",
-        ".cfi_endproc",
-        dispatch = sym call::dispatch,
-    )
+/// What a wrapper is to do: jump to `next` with the program's own registers, or if that is zero, return `result`.
+#[repr(C)]
+pub struct Outcome {
+    result: u64,
+    next: u64,
 }
 
-const THUNK_BYTES: u64 = 11;
+impl Outcome {
+    pub fn result(result: u64) -> Self {
+        Self { result, next: 0 }
+    }
 
-/// One wrapper for each binding that a lookup can make: `mov r11d, N`, then `jmp enter`.
-#[unsafe(naked)]
-unsafe extern "C" fn thunks() {
-    naked_asm!(
-        ".cfi_startproc",
-        ".set .Lstallscope_binding, {first}",
-        ".rept {count}",
-        ".byte 0x41, 0xbb",
-        ".long .Lstallscope_binding",
-        ".byte 0xe9",
-        ".long {enter} - . - 4",
-        ".set .Lstallscope_binding, .Lstallscope_binding + 1",
-        ".endr",
-        ".cfi_endproc",
-        first = const FIRST_LOOKED_UP,
-        count = const MAX_LOOKED_UP,
-        enter = sym enter,
-    )
+    pub fn jump(next: u64) -> Self {
+        Self { result: 0, next }
+    }
 }
 
-pub fn thunk(index: usize) -> u64 {
-    thunks as *const () as u64 + index as u64 * THUNK_BYTES
+/// The first of the wrappers, which lie side by side.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Wrappers(pub u64);
+
+impl Wrappers {
+    pub const COUNT: usize = 4096;
+    const BYTES_EACH: u64 = 10;
+
+    pub fn at(self, index: usize) -> u64 {
+        self.0 + index as u64 * Self::BYTES_EACH
+    }
+
+    pub fn contain(self, address: u64) -> bool {
+        (self.0..self.at(Self::COUNT)).contains(&address)
+    }
 }
 
-/// `RTLD_NEXT` and `RTLD_DEFAULT` depend on the return address, so a lookup that is not ours goes on by a jump.
-#[unsafe(naked)]
-#[cfg_attr(preload, unsafe(no_mangle))]
-pub unsafe extern "C" fn dlsym() {
-    naked_asm!(
-        ".cfi_startproc",
-        "mov rdx, [rsp]",
-        "sub rsp, 24",
-        ".cfi_adjust_cfa_offset 24",
-        "mov [rsp], rdi",
-        "mov [rsp + 8], rsi",
-        "call {divert}",
-        "mov rdi, [rsp]",
-        "mov rsi, [rsp + 8]",
-        "add rsp, 24",
-        ".cfi_adjust_cfa_offset -24",
-        "test rdx, rdx",
-        "jz 2f",
-        "jmp rdx",
-        "2: ret",
-        ".cfi_endproc",
-        divert = sym bind::divert,
-    )
-}
-
-#[cfg(preload)]
-macro_rules! export {
-    ($symbol:ident, $name:expr, $flavour:literal) => {
-        const _: () = {
-            #[unsafe(naked)]
-            #[unsafe(export_name = $name)]
-            unsafe extern "C" fn wrapper() {
-                naked_asm!(
-                    ".cfi_startproc",
-                    "mov r11d, {binding}",
-                    "jmp {enter}",
-                    ".cfi_endproc",
-                    binding = const 2 * crate::shared::calls::Id::$symbol as u32 + $flavour,
-                    enter = sym enter,
-                )
-            }
-        };
-    };
-}
-
-#[cfg(preload)]
-macro_rules! exports {
-    ($($symbol:ident [$($suffix:literal)?] $since:literal, $arity:literal, $on:expr, $role:expr;)*) => {$(
-        export!($symbol, stringify!($symbol), 0);
-        $(export!($symbol, concat!(stringify!($symbol), $suffix), 1);)?
-    )*};
-}
-
-#[cfg(preload)]
-crate::with_entries!(exports);
+/// The relocations that put a function's address in a word.
+pub const ABSOLUTE: u32 = 1;
+pub const GLOBAL_DATA: u32 = 6;
+pub const JUMP_SLOT: u32 = 7;

@@ -1,24 +1,62 @@
 //! Ties each wrapper to the function that it stands for.
 //!
-//! A wrapper that was looked up keeps the very function that the lookup found. So another interposer, which looks the
-//! driver's function up in its turn, is not sent back to itself.
+//! A wrapper keeps the very function that the loader or a lookup found. So another interposer, which looks the driver's
+//! function up in its turn, is not sent back to itself.
 
-use core::ffi::{CStr, c_char};
+use core::ffi::CStr;
 use core::sync::atomic::AtomicU64;
 
-use super::library::{self, Library};
-use super::{arch, resolve};
-use crate::os::{self, Text};
-use crate::shared::calls::{ENTRIES, ENTRY_COUNT, Entry};
+use super::arch::Wrappers;
+use super::library::Library;
+use super::objects;
+use crate::os::Text;
+use crate::shared::calls::{ENTRIES, Entry};
 use crate::shared::ring::Word;
 
-/// Bindings below this are the exported symbols: twice the entry's index, plus one for the per-thread flavour.
-pub const FIRST_LOOKED_UP: usize = 2 * ENTRY_COUNT;
-pub const MAX_LOOKED_UP: usize = 1024;
+/// An address, under an [`Export`] and these flags.
+static BINDINGS: [AtomicU64; Wrappers::COUNT] = [const { AtomicU64::new(0) }; Wrappers::COUNT];
+const ADDRESS: u64 = (1 << 48) - 1;
+/// The address is that of the stub by which the loader binds the function at its first call.
+const LAZY: u64 = 1 << 63;
+const BY_DLOPEN: u64 = 1 << 62;
 
-static EXPORTED: [AtomicU64; FIRST_LOOKED_UP] = [const { AtomicU64::new(0) }; FIRST_LOOKED_UP];
-/// A function's address, with the number of the like export in the top 16 bits.
-static LOOKED_UP: [AtomicU64; MAX_LOOKED_UP] = [const { AtomicU64::new(0) }; MAX_LOOKED_UP];
+/// Twice the index of an entry, plus one for its per-thread flavour.
+#[derive(Clone, Copy)]
+pub struct Export(u16);
+
+impl Export {
+    pub fn new(index: usize, per_thread: bool) -> Self {
+        Self(2 * index as u16 + u16::from(per_thread))
+    }
+
+    pub fn named(name: &[u8]) -> Option<Self> {
+        (is_gpu_name(name) || name.starts_with(b"_ZN3c1027report")).then_some(())?;
+        ENTRIES.iter().enumerate().find_map(|(index, entry)| match name.strip_prefix(entry.symbol().as_bytes())? {
+            [] => Some(Self::new(index, false)),
+            suffix => (suffix == entry.suffix.as_bytes()).then_some(Self::new(index, true)),
+        })
+    }
+
+    #[inline]
+    pub fn entry(self) -> Option<&'static Entry> {
+        ENTRIES.get(usize::from(self.0 / 2))
+    }
+}
+
+pub fn is_gpu_name(name: &[u8]) -> bool {
+    matches!(name, [b'c', b'u' | b'l', b'A'..=b'Z', ..] | [b'c', b'u', b'd', b'a', ..])
+}
+
+/// Not a variable of the same name, and not the program's own function or its stub for an import.
+pub fn is_library_function(address: u64) -> bool {
+    const EXECUTABLE: u32 = 1;
+    let is_code = objects::find(|object| object.segment_at(address).map(|segment| segment.flags & EXECUTABLE != 0));
+    is_code == Some(true) && !is_in_program(address)
+}
+
+fn is_in_program(address: u64) -> bool {
+    objects::program().is_some_and(|program| program.segment_at(address).is_some())
+}
 
 #[derive(Clone, Copy)]
 pub struct Target {
@@ -26,97 +64,68 @@ pub struct Target {
     pub entry: &'static Entry,
     /// A null stream means the thread's own default stream.
     pub per_thread: bool,
-    /// Zero if no loaded library has the function.
     pub real: u64,
+    /// Only the loader can tell which function this is, and `real` is its stub.
+    pub is_unbound: bool,
 }
 
 #[inline]
-pub fn target(binding: usize, caller: u64) -> Option<Target> {
-    let (export, real) = match EXPORTED.get(binding) {
-        Some(real) => (binding, library::remembered(real, || find(binding, caller)).unwrap_or(0)),
-        None => {
-            let word = LOOKED_UP.get(binding - FIRST_LOOKED_UP)?.get();
-            ((word >> 48) as usize, word & ((1 << 48) - 1))
-        }
-    };
-    Some(Target { index: (export / 2) as u16, entry: ENTRIES.get(export / 2)?, per_thread: export % 2 == 1, real })
+pub fn target(binding: usize) -> Option<Target> {
+    let place = BINDINGS.get(binding)?;
+    let word = Some(place.get()).filter(|word| word & LAZY == 0).unwrap_or_else(|| bind_now(place));
+    let export = export_of(word);
+    let (index, per_thread, is_unbound) = (export.0 / 2, export.0 % 2 == 1, word & LAZY != 0);
+    Some(Target { index, entry: export.entry()?, per_thread, real: word & ADDRESS, is_unbound })
+}
+
+#[inline]
+fn export_of(word: u64) -> Export {
+    Export(((word & !(LAZY | BY_DLOPEN)) >> 48) as u16)
 }
 
 #[cold]
-fn find(export: usize, caller: u64) -> Option<u64> {
-    let entry = ENTRIES.get(export / 2)?;
-    let suffix = if export % 2 == 1 { entry.suffix } else { "" };
-    let mut name = Text::<96>::of(&[entry.symbol().as_bytes(), suffix.as_bytes()]);
-    // SAFETY: a `Text` ends in NUL.
-    let name = unsafe { CStr::from_ptr(name.as_ptr()) };
-    // Python loads its extensions privately, and `RTLD_NEXT` does not see what they bring with them.
-    let real = Library::NEXT.symbol(name).or_else(|| Library::symbol_for(caller, name));
-    let real = real.or_else(|| Library::symbol_anywhere(name))?;
-    // The address is kept, so its library must stay.
-    Library::holding(real);
-    Some(real)
-}
-
-/// A wrapper around `real`, or `real` itself once there are no more.
-pub fn wrap(export: usize, real: u64) -> u64 {
-    let word = real | (export as u64) << 48;
-    let is_ours = |place: &AtomicU64| place.get() == word || place.replace(0, word) || place.get() == word;
-    (real >> 48 == 0).then(|| LOOKED_UP.iter().position(is_ours)).flatten().map_or(real, arch::thunk)
-}
-
-fn export_named(name: &[u8]) -> Option<usize> {
-    ENTRIES.iter().enumerate().find_map(|(index, entry)| match name.strip_prefix(entry.symbol().as_bytes())? {
-        [] => Some(2 * index),
-        suffix => (suffix == entry.suffix.as_bytes()).then_some(2 * index + 1),
+fn bind_now(place: &AtomicU64) -> u64 {
+    let word = place.get();
+    let found = (word & LAZY != 0).then(|| as_the_loader_would(word)).flatten();
+    found.map_or(word, |real| {
+        let bound = word & !(LAZY | BY_DLOPEN | ADDRESS) | real;
+        place.set(bound);
+        bound
     })
 }
 
-/// What `dlsym` is to do: jump to `next`, or if that is zero, return `found`.
-#[repr(C)]
-pub struct Diversion {
-    found: u64,
-    next: u64,
-}
-
-pub extern "C" fn divert(handle: u64, name: *const c_char, caller: u64) -> Diversion {
-    static NEXT: AtomicU64 = AtomicU64::new(0);
-    let next = library::remembered(&NEXT, || Library::NEXT.symbol(c"dlsym")).unwrap_or(0);
-    // SAFETY: dlsym takes a string.
-    let bytes = unsafe { os::c_bytes(name) };
-    let is_gpu = matches!(bytes, [b'c', b'u' | b'l', b'A'..=b'Z', ..] | [b'c', b'u', b'd', b'a', ..]);
-    let library = Library(handle);
-    // SAFETY: it has bytes, so it is not null.
-    let found =
-        (is_gpu && library != Library::NEXT).then(|| look_up(library, unsafe { CStr::from_ptr(name) }, caller, next));
-    match found.flatten() {
-        Some(found) => Diversion { found, next: 0 },
-        None => Diversion { found: 0, next },
-    }
-}
-
-/// Nothing where the lookup is none of our business.
-fn look_up(library: Library, name: &CStr, caller: u64, next_dlsym: u64) -> Option<u64> {
-    let Some(export) = export_named(name.to_bytes()) else {
-        let found = (library != Library::DEFAULT).then(|| library.symbol(name))??;
-        if os::file_name_at(found).starts_with(b"libcuda.") {
-            resolve::report_unknown(name.to_bytes(), 0);
-        }
-        return None;
+fn as_the_loader_would(word: u64) -> Option<u64> {
+    let (export, stub) = (export_of(word), word & ADDRESS);
+    let entry = export.entry()?;
+    let suffix = if export.0 % 2 == 1 { entry.suffix } else { "" };
+    let mut name = Text::<96>::of(&[entry.symbol().as_bytes(), suffix.as_bytes()]);
+    // SAFETY: a `Text` ends in NUL.
+    let name = unsafe { CStr::from_ptr(name.as_ptr()) };
+    let own = (word & BY_DLOPEN != 0).then(|| Library::symbol_for(stub, name)).flatten();
+    let found = match (Library::DEFAULT.symbol(name), own) {
+        // A program that is not position-independent offers its stub as the function's address.
+        (Some(global), _) if is_in_program(stub) && is_in_program(global) => Library::first_definition(name),
+        // `RTLD_DEEPBIND` decides between the two, and cannot be seen from here.
+        (Some(global), Some(own)) if global != own => None,
+        (global, own) => global.or(own),
     };
-    let mut arguments = arch::Arguments::default();
-    [arguments[0], arguments[1]] = [library.0, name.as_ptr() as u64];
-    // SAFETY: the next dlsym, with the program's own arguments.
-    let mut real = Some(unsafe { arch::invoke(next_dlsym, &arguments) }).filter(|&real| real != 0)?;
-    if library::is_ours(real) {
-        // A program that asks whether CUDA is there must not take our exports for it.
-        let private = (library == Library::DEFAULT).then(|| Library::symbol_for(caller, name)).flatten();
-        let Some(other) = Library::NEXT.symbol(name).or(private) else {
-            return Some(Library::NEXT.look_up(name.as_ptr()));
-        };
-        real = other;
-    }
-    // The OpenCL loader looks up each vendor's functions by the same names, and the program's calls are enough.
-    let entry = ENTRIES.get(export / 2)?;
-    let is_vendors = entry.is_opencl() && !os::file_name_at(real).starts_with(b"libOpenCL");
-    Some(if is_vendors { real } else { wrap(export, real) })
+    found.filter(|&real| real <= ADDRESS && is_library_function(real))
+}
+
+fn wrapper_for(wrappers: Wrappers, export: Export, address: u64, flags: u64) -> u64 {
+    let word = address | u64::from(export.0) << 48 | flags;
+    let is_its =
+        |place: &AtomicU64| place.get() == word || place.get() == 0 && place.replace(0, word) || place.get() == word;
+    let is_wrappable = address <= ADDRESS && !wrappers.contain(address);
+    is_wrappable.then(|| BINDINGS.iter().position(is_its)).flatten().map_or(address, |index| wrappers.at(index))
+}
+
+/// A wrapper around `real`, or `real` itself once there are no more.
+pub fn wrap(wrappers: Wrappers, export: Export, real: u64) -> u64 {
+    wrapper_for(wrappers, export, real, 0)
+}
+
+/// Likewise, for an import that the loader has left until its first call.
+pub fn wrap_lazily(wrappers: Wrappers, export: Export, stub: u64, by_dlopen: bool) -> u64 {
+    wrapper_for(wrappers, export, stub, LAZY | if by_dlopen { BY_DLOPEN } else { 0 })
 }

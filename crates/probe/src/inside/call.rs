@@ -1,17 +1,20 @@
 //! One intercepted call, from its arrival to its record.
 
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::arch::{self, Arguments, Caller, Frame};
-use super::bind::{self, Target};
+use super::bind::Target;
+use super::callback::Callback;
+use super::ledger::{Key, Ticket};
+use super::probe::Probe;
 use super::stack::Depth;
+use super::streams::{Markers, Stream};
 use super::threads::Thread;
-use super::{Probe, cuda, opencl, resolve};
 use crate::os;
 use crate::shared::calls::{Cuda, Role, Size};
-use crate::shared::requests::{Config, Topic};
+use crate::shared::requests::Topic;
 use crate::shared::ring::Word;
-use crate::shared::{RECORD_WORDS, Record};
+use crate::shared::{Allocation, MemoryKind, Record, Work};
 
 pub struct Call<'a> {
     pub probe: &'static Probe,
@@ -33,69 +36,41 @@ pub struct Audience {
     pub stacks: bool,
 }
 
-pub extern "C" fn dispatch(frame: &Frame, binding: u32) -> u64 {
-    let caller = frame.caller();
-    let Some(target) = bind::target(binding as usize, caller.pc) else { return 0 };
-    let (entry, arguments) = (target.entry, || frame.arguments(target.entry.arity));
-    if target.real == 0 {
-        return if entry.is_opencl() { opencl::absent(entry) } else { cuda::NOT_FOUND };
-    }
-    let probe = match entry.role {
-        Role::Resolve => return resolve::resolve(target.real, &arguments()),
-        Role::Tensor | Role::TensorFailure if cuda::tensor_device(entry, &arguments()).is_none() => None,
-        _ => Probe::started(),
-    };
-    let followed = probe.and_then(|probe| Some((probe, probe.thread()?)));
-    let Some((probe, thread)) = followed.filter(|(_, thread)| !is_runtimes_own(thread, &target)) else {
-        // SAFETY: the program's own call.
-        return unsafe { arch::invoke(target.real, &arguments()) };
-    };
-    if !probe.used.load(Relaxed) {
-        probe.used.store(true, Relaxed);
-        probe.shared().header.used.set(1);
-    }
-    let (audience, record) = (Audience::default(), Record::default());
-    Call { probe, thread, target: &target, arguments: frame.arguments(entry.arity), caller, audience, record }.run()
+/// What a back end knows of work that a call has queued.
+#[derive(Clone, Copy)]
+pub struct Queued {
+    pub markers: Markers,
+    /// The stream's next position, as of before the call.
+    pub expected: u64,
+    /// As in [`Work`].
+    pub turn: u64,
+    /// How many waits the stream may have been given that are in no ring.
+    pub unseen_waits: u64,
 }
 
-/// A call within a call is the same one again, from another interposer, or the driver at work. But the legacy runtime
-/// sits on the driver, and OpenCL runs the program's callbacks.
-#[inline]
-fn is_runtimes_own(thread: &Thread, target: &Target) -> bool {
-    thread.outer_call().is_some_and(|outer| match outer.entry.c_symbol.as_bytes() {
-        [b'c', b'u', b'A'..=b'Z', ..] => true,
-        _ => outer.index == target.index,
-    })
-}
+impl<'a> Call<'a> {
+    #[inline(always)]
+    pub fn new(probe: &'static Probe, thread: &'static Thread, target: &'a Target, frame: &Frame) -> Self {
+        let (arguments, caller) = (frame.arguments(target.entry.arity), frame.caller());
+        Self { probe, thread, target, arguments, caller, audience: Audience::default(), record: Record::default() }
+    }
 
-impl Call<'_> {
-    #[inline]
-    fn run(&mut self) -> u64 {
+    /// Shows the call while `intercept` makes it, and then logs it.
+    #[inline(always)]
+    pub fn run(&mut self, intercept: impl FnOnce(&mut Self) -> u64) -> u64 {
         let (shown, role) = (self.thread.shown(), self.target.entry.role);
         let (outer, outer_shown) = (self.thread.inside.replace(self.target), shown.call.read(Relaxed));
         self.record.start_ns = os::coarse_ns();
         let is_logged = !matches!(role, Role::Tensor | Role::TensorFailure | Role::Cuda(Cuda::QueryStream));
-        if is_logged && self.probe.shared().requests.active.get() != 0 {
+        if is_logged && self.probe.store.shared.requests.active.get() != 0 {
             self.find_audience();
         }
         shown.since_ns.write(self.record.start_ns, Relaxed);
-        shown.stream.write(0, Relaxed);
+        shown.place.write(0, Relaxed);
         shown.call.set(u64::from(self.target.index) + 1);
-
-        let result = match role {
-            Role::Cuda(role) => cuda::intercept(self, role),
-            Role::OpenCl(role) => opencl::intercept(self, role),
-            Role::Legacy(role) => cuda::intercept_legacy(self, role),
-            Role::Tensor | Role::TensorFailure => cuda::note_tensor(self),
-            Role::Plain | Role::Resolve => self.forward(),
-        };
-
+        let result = intercept(self);
         if self.audience.calls != 0 {
             self.log();
-        }
-        // A program that finds no GPU gets no thread of ours.
-        if self.record.result == 0 {
-            self.probe.start_worker();
         }
         shown.call.set(outer_shown);
         self.thread.inside.set(outer);
@@ -104,7 +79,7 @@ impl Call<'_> {
 
     fn find_audience(&mut self) {
         let now = os::now_ns();
-        for (index, slot) in self.probe.shared().requests.in_use() {
+        for (index, slot) in self.probe.store.shared.requests.in_use() {
             if let Some((_, config)) = slot.request().filter(|(_, config)| config.covers(now)) {
                 self.audience.calls |= u16::from(config.kind.wants(Topic::HostCall)) << index;
                 self.audience.device |= u16::from(config.kind.wants(Topic::DeviceWork)) << index;
@@ -121,7 +96,7 @@ impl Call<'_> {
         self.record.end_ns = os::now_ns();
         (self.record.call, self.record.tid) = (self.target.index, self.thread.tid.get());
         let stack = if self.audience.stacks { self.stack() } else { 0 };
-        self.probe.offer(self.audience.calls.into(), Topic::HostCall, self.record.start_ns, |config| {
+        self.probe.store.offer(self.audience.calls.into(), Topic::HostCall, self.record.start_ns, |config| {
             Record { stack: if config.kind.wants_stacks() { stack } else { 0 }, ..self.record }.into()
         });
     }
@@ -177,7 +152,7 @@ impl Call<'_> {
     /// The whole stack of the call.
     pub fn stack(&mut self) -> u32 {
         if self.record.stack == 0 {
-            self.record.stack = self.probe.stack(self.thread, self.caller, Depth::Whole);
+            self.record.stack = self.probe.stacks.id(&self.thread.walker, self.caller, Depth::Whole);
         }
         self.record.stack
     }
@@ -185,20 +160,86 @@ impl Call<'_> {
     /// As much of it as every launch can afford.
     #[inline]
     pub fn site(&mut self) -> u32 {
-        if self.audience.stacks { self.stack() } else { self.probe.stack(self.thread, self.caller, Depth::Site) }
-    }
-}
-
-impl Probe {
-    /// Gives a record to each request in `slots` whose own configuration asks for it.
-    #[inline]
-    pub fn offer(&self, slots: u64, topic: Topic, time_ns: u64, record: impl Fn(Config) -> [u64; RECORD_WORDS]) {
-        let shared = self.shared();
-        for (index, slot) in shared.requests.among(slots) {
-            let Some(buffer) = shared.buffers.get(index) else { continue };
-            slot.offer(&buffer.0, |config| {
-                (config.kind.wants(topic) && config.covers(time_ns)).then(|| record(config))
-            });
+        if self.audience.stacks {
+            self.stack()
+        } else {
+            self.probe.stacks.id(&self.thread.walker, self.caller, Depth::Site)
         }
+    }
+
+    /// Shows, before the call can block, which stream it is on.
+    #[inline]
+    pub fn on(&mut self, stream: Stream) {
+        self.record.device = stream.shown.device.get() as i32;
+        self.within(stream.id(), stream.shown.context.get());
+    }
+
+    /// Likewise, by the numbers in a [`Stream`], of which either may be zero.
+    #[inline]
+    pub fn within(&mut self, stream: u32, context: u64) {
+        self.record.stream = stream;
+        self.thread.shown().place.write(context << 32 | u64::from(stream), Relaxed);
+    }
+
+    /// Hands work that the call has queued to the poller, with its events and its callback. False if the ring is full.
+    #[inline(always)]
+    pub fn submit(&mut self, stream: Stream, queued: Queued, callback: &mut Option<Callback>) -> bool {
+        let (site, ring) = (self.site(), stream.ring());
+        let Some(position) = ring.claim() else { return false };
+        if let Some(pending) = stream.pending(position) {
+            pending.fill(queued.markers, self.audience.device, self.record.correlation, callback.take());
+        }
+        let mut flags = if position == queued.expected { 0 } else { Work::RACED };
+        flags |= if queued.markers.end == 0 { Work::UNMARKED } else { 0 };
+        let unseen = stream.shown.untracked.get().wrapping_add(queued.unseen_waits);
+        if stream.lane.unseen.get() != unseen {
+            stream.lane.unseen.set(unseen);
+            flags |= Work::AFTER_UNSEEN;
+        }
+        let (Record { start_ns: submitted_ns, subject, .. }, tid) = (self.record, self.thread.tid.get());
+        let work = Work { submitted_ns, turn: queued.turn, subject, site, tid, call: self.target.index, flags };
+        ring.publish(position, work.into());
+        self.record.flags |= Record::QUEUED;
+
+        let header = &self.probe.store.shared.header;
+        let is_filling = position.wrapping_sub(ring.tail()) == ring.cells.len() as u64 / 4;
+        if is_filling || header.events.asleep.read(SeqCst) != 0 && header.events.asleep.replace(1, 0) {
+            os::ring(&header.poller_bell);
+        }
+        true
+    }
+
+    /// Counts queued work that the poller will not hear of.
+    pub fn lose_track(&mut self, stream: Option<Stream>) {
+        self.record.flags |= Record::UNTRACKED;
+        if let Some(stream) = stream {
+            stream.shown.untracked.add(1);
+        }
+    }
+
+    /// An entry for what this call allocated, or failed to.
+    pub fn allocation(&mut self, kind: MemoryKind, address: u64, bytes: u64, device: i32) -> Allocation {
+        (self.record.address, self.record.bytes, self.record.device) = (address, bytes, device);
+        Allocation {
+            serial: 0,
+            address,
+            bytes,
+            time_ns: os::now_ns(),
+            stack: self.stack(),
+            stream: self.record.stream,
+            tid: self.thread.tid.get(),
+            device: device as i16,
+            kind: kind as u8,
+            awaiting_free: 0,
+        }
+    }
+
+    /// Finds what the call is about to free.
+    pub fn freeing(&mut self, key: Key) -> Option<Ticket> {
+        let mut book = self.probe.ledger.book();
+        let ticket = book.find(key)?;
+        let allocation = book.read(ticket.cell)?;
+        (self.record.address, self.record.bytes) = (allocation.address, allocation.bytes);
+        Some(ticket)
     }
 }

@@ -3,8 +3,10 @@
 use core::ffi::c_int;
 use core::sync::atomic::AtomicU64;
 
-use super::Probe;
 use super::callback::Callback;
+use super::ledger::Ledger;
+use super::store::Store;
+use super::worker::Worker;
 use crate::os::{self, MILLISECOND, SECOND, Text};
 use crate::shared::ring::Word;
 use crate::shared::{Allocation, Change, FAILURE_MAGIC, FAILURE_VERSION};
@@ -18,6 +20,7 @@ const EXTENSION: &[u8] = b".gpumem";
 type Path = Text<1024>;
 
 pub struct Failures {
+    store: Store,
     /// When the time spent so far will have been paid off.
     paid_off_ns: AtomicU64,
     /// The count of failures as of the last snapshot.
@@ -25,51 +28,55 @@ pub struct Failures {
     complained: AtomicU64,
 }
 
-impl Probe {
+impl Failures {
+    pub fn new(store: Store) -> Self {
+        let [paid_off_ns, written, complained] = Default::default();
+        Self { store, paid_off_ns, written, complained }
+    }
+
     /// The worker writes the file: a full disk, a hung one or a closed stderr then costs the program a bounded wait.
-    pub fn allocation_failed(&'static self, allocation: Allocation) {
-        let failure = &self.shared().header.kept.failure;
+    pub fn keep(&'static self, allocation: Allocation, ledger: &'static Ledger, worker: &'static Worker) {
+        let failure = &self.store.shared.header.kept.failure;
         let count = {
-            let _book = self.book();
+            let _book = ledger.book();
             let count = failure.count.add(1).wrapping_add(1);
             failure.allocation.write(count, allocation.into());
             failure.unix_ns.set(os::unix_ns());
-            self.announce(Change::FAILED, allocation);
+            ledger.announce(Change::FAILED, allocation);
             count
         };
         let start = os::now_ns();
-        if self.failures.paid_off_ns.get() > start + 100 * ALLOWANCE_NS {
+        if self.paid_off_ns.get() > start + 100 * ALLOWANCE_NS {
             return;
         }
         let keep = Callback::new(move || {
             self.keep_snapshot(allocation.bytes);
-            self.failures.written.modify(|written| Some(written.max(count)));
+            self.written.modify(|written| Some(written.max(count)));
         });
-        self.start_worker();
-        if keep.is_some_and(|keep| self.hand_to_worker(keep).is_ok()) {
-            self.wake_worker();
-            os::wait_until(PATIENCE_NS, || self.failures.written.get() >= count);
+        worker.start();
+        if keep.is_some_and(|keep| worker.take(keep).is_ok()) {
+            worker.wake();
+            os::wait_until(PATIENCE_NS, || self.written.get() >= count);
         }
         let spent = os::now_ns().wrapping_sub(start);
-        self.failures
-            .paid_off_ns
-            .modify(|paid_off| Some(paid_off.max(start).saturating_add(spent.saturating_mul(100))));
+        self.paid_off_ns.modify(|paid_off| Some(paid_off.max(start).saturating_add(spent.saturating_mul(100))));
     }
 
     /// Each snapshot takes the place of the one before.
     fn keep_snapshot(&self, bytes: u64) {
-        let failure = &self.shared().header.kept.failure;
+        let failure = &self.store.shared.header.kept.failure;
         let mut host = Text::<256>::of(&[]);
         // SAFETY: the last byte stays NUL.
         failure.host.set(
-            self.text(unsafe {
-                os::gethostname(host.as_ptr(), 255);
-                os::c_bytes(host.as_ptr())
-            })
-            .into(),
+            self.store
+                .text(unsafe {
+                    os::gethostname(host.as_ptr(), 255);
+                    os::c_bytes(host.as_ptr())
+                })
+                .into(),
         );
         let ranks = [c"RANK", c"OMPI_COMM_WORLD_RANK", c"PMIX_RANK", c"PMI_RANK", c"SLURM_PROCID"];
-        failure.rank.set(self.text(first_set(&ranks).unwrap_or_default()).into());
+        failure.rank.set(self.store.text(first_set(&ranks).unwrap_or_default()).into());
 
         let folder = first_set(&[c"STALLSCOPE_OOM_DIR", c"TMPDIR"]).unwrap_or(b"/tmp");
         let mut path = Path::of(&[folder, b"/stallscope-oom-"]);
@@ -79,7 +86,7 @@ impl Probe {
         message.push_number::<10>(bytes);
 
         let written = self.write_snapshot(&mut path);
-        if let Some((length, first)) = self.shared().arena.item(failure.path.get() as u32) {
+        if let Some((length, first)) = self.store.shared.arena.item(failure.path.get() as u32) {
             // SAFETY: a text's bytes are in its words and never change; both paths end in NUL.
             unsafe {
                 let first =
@@ -91,9 +98,9 @@ impl Probe {
             return;
         }
         let ending: [&[u8]; 2] = if written {
-            failure.path.set(self.text(path.as_bytes()).into());
+            failure.path.set(self.store.text(path.as_bytes()).into());
             [b" bytes failed. To see who held the memory: stallscope gpu memory ", path.as_bytes()]
-        } else if self.failures.complained.replace(0, 1) {
+        } else if self.complained.replace(0, 1) {
             [b" bytes failed, and no snapshot could be written in ", folder]
         } else {
             return;
@@ -109,7 +116,7 @@ impl Probe {
         if fd < 0 {
             return false;
         }
-        let shared = self.shared();
+        let shared = self.store.shared;
         // Other threads go on allocating, so the counts in the file are what say how much follows.
         let mut kept = [0u64; size_of::<crate::shared::Kept>() / 8];
         let words = core::ptr::from_ref(&shared.header.kept).cast::<AtomicU64>();

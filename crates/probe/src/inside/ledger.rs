@@ -5,9 +5,8 @@
 use core::cell::UnsafeCell;
 use core::sync::atomic::Ordering::SeqCst;
 
-use super::Probe;
 use super::cache::mix;
-use super::call::Call;
+use super::store::Store;
 use crate::os;
 use crate::shared::requests::Topic;
 use crate::shared::ring::Word;
@@ -16,12 +15,17 @@ use crate::shared::{Allocation, Change, DeviceTotals, Gauge, MAX_ALLOCATIONS, Me
 const BUCKETS: usize = 1 << 20;
 
 pub struct Ledger {
+    store: Store,
+    locked: &'static Locked,
+}
+
+struct Locked {
     mutex: UnsafeCell<[u64; 8]>,
     index: UnsafeCell<Index>,
 }
 
 // SAFETY: the index is reached only through `Book`, which holds the mutex.
-unsafe impl Sync for Ledger {}
+unsafe impl Sync for Locked {}
 
 /// Cells are counted from 1 here, so that 0 is none.
 struct Index {
@@ -65,31 +69,36 @@ pub struct Ticket {
 
 /// The ledger, locked.
 pub struct Book {
-    probe: &'static Probe,
+    ledger: &'static Ledger,
     index: &'static mut Index,
 }
 
-impl Probe {
+impl Ledger {
+    pub fn new(store: Store) -> Option<Self> {
+        // SAFETY: the index is made of integers.
+        Some(Self { store, locked: unsafe { os::zeroed() }? })
+    }
+
     pub fn book(&'static self) -> Book {
         // SAFETY: zeroes are an unlocked mutex, and holding it makes the index ours.
         unsafe {
-            os::pthread_mutex_lock(self.ledger.mutex.get());
-            Book { probe: self, index: &mut *self.ledger.index.get() }
+            os::pthread_mutex_lock(self.locked.mutex.get());
+            Book { ledger: self, index: &mut *self.locked.index.get() }
         }
     }
 
     pub fn totals(&self, device: i16) -> Option<&'static DeviceTotals> {
-        let ledger = &self.shared().header.kept.ledger;
+        let ledger = &self.store.shared.header.kept.ledger;
         usize::try_from(device).map_or(Some(&ledger.host), |device| ledger.devices.get(device))
     }
 
     /// A client opens its request and then reads the cells, so a change is in the one or the other.
     pub fn announce(&self, action: u64, allocation: Allocation) {
         core::sync::atomic::fence(SeqCst);
-        let slots = self.shared().requests.active.get();
+        let slots = self.store.shared.requests.active.get();
         if slots != 0 {
             let change = Change { allocation: allocation.into(), time_ns: os::now_ns(), action, ..Change::default() };
-            self.offer(slots, Topic::Ledger, change.time_ns, |_| change.into());
+            self.store.offer(slots, Topic::Ledger, change.time_ns, |_| change.into());
         }
     }
 }
@@ -97,7 +106,7 @@ impl Probe {
 impl Drop for Book {
     fn drop(&mut self) {
         // SAFETY: locked by `book`.
-        unsafe { os::pthread_mutex_unlock(self.probe.ledger.mutex.get()) };
+        unsafe { os::pthread_mutex_unlock(self.ledger.locked.mutex.get()) };
     }
 }
 
@@ -118,7 +127,7 @@ impl Book {
     }
 
     pub fn read(&self, cell: u32) -> Option<Allocation> {
-        Some(self.probe.shared().ledger.get((cell as usize).wrapping_sub(1))?.read()?.1.into())
+        Some(self.ledger.store.shared.ledger.get((cell as usize).wrapping_sub(1))?.read()?.1.into())
     }
 
     pub fn ticket(&self, cell: u32) -> Option<Ticket> {
@@ -130,7 +139,7 @@ impl Book {
     }
 
     fn write(&mut self, cell: u32, allocation: Option<Allocation>) {
-        let Some(place) = self.probe.shared().ledger.get((cell as usize).wrapping_sub(1)) else { return };
+        let Some(place) = self.ledger.store.shared.ledger.get((cell as usize).wrapping_sub(1)) else { return };
         self.index.last_stamp += 1;
         match allocation {
             Some(allocation) => place.write(self.index.last_stamp, allocation.into()),
@@ -140,17 +149,17 @@ impl Book {
 
     /// Peaks follow the program's calls, so memory leaves them when its free is asked for.
     fn count(&self, allocation: Allocation, bytes: u64) {
-        let totals = self.probe.totals(allocation.device);
+        let totals = self.ledger.totals(allocation.device);
         if allocation.kind == MemoryKind::Tensor as u8 {
             totals.inspect(|totals| totals.tensors.change(bytes));
         } else if allocation.kind != MemoryKind::Mapping as u8 {
             totals.inspect(|totals| totals.reserved.change(bytes));
-            self.probe.shared().header.kept.ledger.all.change(bytes);
+            self.ledger.store.shared.header.kept.ledger.all.change(bytes);
         }
     }
 
     pub fn add(&mut self, key: Key, mut allocation: Allocation, owner: u32) -> Option<Ticket> {
-        let totals = &self.probe.shared().header.kept.ledger;
+        let totals = &self.ledger.store.shared.header.kept.ledger;
         let cell = match self.index.free {
             0 if totals.cells.get() as usize >= MAX_ALLOCATIONS => {
                 totals.overflow.add(1);
@@ -169,7 +178,7 @@ impl Book {
         *self.link(cell)? = Link { key, next, owner };
         self.write(cell, Some(allocation));
         self.count(allocation, allocation.bytes);
-        self.probe.announce(Change::ALLOCATED, allocation);
+        self.ledger.announce(Change::ALLOCATED, allocation);
         Some(Ticket { cell, serial: allocation.serial })
     }
 
@@ -203,7 +212,7 @@ impl Book {
             self.count(allocation, allocation.bytes.wrapping_neg());
             let allocation = Allocation { awaiting_free: 1, ..allocation };
             self.write(ticket.cell, Some(allocation));
-            self.probe.announce(Change::FREE_REQUESTED, allocation);
+            self.ledger.announce(Change::FREE_REQUESTED, allocation);
         }
     }
 
@@ -218,50 +227,22 @@ impl Book {
             *link = Link { next, ..Link::default() };
         }
         self.write(ticket.cell, None);
-        self.probe.announce(Change::FREED, allocation);
+        self.ledger.announce(Change::FREED, allocation);
     }
 
     pub fn set_address(&mut self, ticket: Ticket, address: u64) {
         if let Some(allocation) = self.redeem(ticket).map(|allocation| Allocation { address, ..allocation }) {
             self.write(ticket.cell, Some(allocation));
-            self.probe.announce(Change::MAPPED, allocation);
+            self.ledger.announce(Change::MAPPED, allocation);
         }
     }
 
     pub fn remove_where(&mut self, test: impl Fn(Allocation, u32) -> bool) {
-        for cell in 1..=self.probe.shared().ledger_in_use().len() as u32 {
+        for cell in 1..=self.ledger.store.shared.ledger_in_use().len() as u32 {
             let owner = self.link(cell).map_or(0, |link| link.owner);
             if let Some(allocation) = self.read(cell).filter(|&allocation| test(allocation, owner)) {
                 self.remove(Ticket { cell, serial: allocation.serial });
             }
         }
-    }
-}
-
-impl Call<'_> {
-    /// An entry for what this call allocated, or failed to.
-    pub fn allocation(&mut self, kind: MemoryKind, address: u64, bytes: u64, device: i32) -> Allocation {
-        (self.record.address, self.record.bytes, self.record.device) = (address, bytes, device);
-        Allocation {
-            serial: 0,
-            address,
-            bytes,
-            time_ns: os::now_ns(),
-            stack: self.stack(),
-            stream: self.record.stream,
-            tid: self.thread.tid.get(),
-            device: device as i16,
-            kind: kind as u8,
-            awaiting_free: 0,
-        }
-    }
-
-    /// Finds what the call is about to free.
-    pub fn freeing(&mut self, key: Key) -> Option<Ticket> {
-        let mut book = self.probe.book();
-        let ticket = book.find(key)?;
-        let allocation = book.read(ticket.cell)?;
-        (self.record.address, self.record.bytes) = (allocation.address, allocation.bytes);
-        Some(ticket)
     }
 }

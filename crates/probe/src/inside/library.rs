@@ -5,7 +5,7 @@ use core::ffi::{CStr, c_char, c_void};
 use core::mem::MaybeUninit;
 use core::sync::atomic::AtomicU64;
 
-use super::guests;
+use super::{guests, objects};
 use crate::os;
 use crate::shared::ring::Word;
 
@@ -30,7 +30,7 @@ impl Library {
     }
 
     pub fn holding(address: u64) -> Option<Self> {
-        Self::open(os::path_at(address)?)
+        Self::open(objects::path_at(address)?)
     }
 
     fn close(self) {
@@ -54,19 +54,22 @@ impl Library {
         let library = Self::holding(caller)?;
         let symbol = library.symbol(name);
         library.close();
-        symbol.filter(|&symbol| !is_ours(symbol))
+        symbol
     }
 
-    /// `name` in any loaded library. A tail call hides who the caller is.
-    pub fn symbol_anywhere(name: &CStr) -> Option<u64> {
+    /// `name` in the first library that has it, past the program itself.
+    pub fn first_definition(name: &CStr) -> Option<u64> {
         let nth = |mut index: usize| {
-            os::find_object(|object| {
+            objects::find(|object| {
                 index = index.wrapping_sub(1);
-                let first = object.segments().iter().find(|segment| segment.kind == 1);
-                (index == usize::MAX).then(|| first.map_or(0, |segment| object.bias.wrapping_add(segment.address)))
+                (index == usize::MAX).then_some(*object)
             })
         };
-        (0..usize::MAX).map_while(nth).find_map(|address| Self::symbol_for(address, name))
+        (1..usize::MAX).map_while(nth).find_map(|object| {
+            let first = object.segments().iter().find(|segment| segment.kind == 1)?;
+            let symbol = Self::symbol_for(object.bias.wrapping_add(first.address), name)?;
+            object.segment_at(symbol).map(|_| symbol)
+        })
     }
 }
 
@@ -77,10 +80,6 @@ fn found(address: u64) -> Option<u64> {
         unsafe { os::dlerror() };
     }
     (address != 0).then_some(address)
-}
-
-pub fn is_ours(address: u64) -> bool {
-    os::path_at(address) == os::path_at(is_ours as *const () as u64)
 }
 
 /// An address that is found once. Threads that race find the same.

@@ -1,20 +1,26 @@
 //! Streams and queues, each with its ring of work. This is the launching side of the event manager.
 
 use core::sync::atomic::AtomicU64;
-use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::Ordering::Relaxed;
 
-use super::Probe;
 use super::cache::Cache;
-use super::call::Call;
 use super::callback::Callback;
+use super::store::Store;
 use crate::os;
-use crate::shared::ring::{Ring, Word};
-use crate::shared::{self, MAX_STREAMS, Record, WORK_CELLS, WORK_WORDS, Work, work_range};
+use crate::shared::ring::{Cell, Ring, Word};
+use crate::shared::{self, MAX_STREAMS, WORK_CELLS, WORK_WORDS, work_range};
 
 /// The key of a stream that the program has destroyed, until its last work ends.
 const RETIRED: u64 = u64::MAX;
+/// The key of a stream whose context is gone, and its events with it.
+const ORPHANED: u64 = u64::MAX - 1;
 
 pub struct Streams {
+    store: Store,
+    tables: &'static Tables,
+}
+
+struct Tables {
     last_id: AtomicU64,
     slots_by_key: Cache<256>,
     lanes: [Lane; MAX_STREAMS],
@@ -23,15 +29,29 @@ pub struct Streams {
 }
 
 /// The private half of a stream.
-#[repr(align(64))]
+#[repr(C, align(64))]
 pub struct Lane {
     /// Zero in a free slot.
     key: AtomicU64,
-    /// Held by whoever consumes the ring.
-    polling: AtomicU64,
-    /// CUDA: the index of its context, and the thread whose default stream it is.
+    /// How many things that the probe did not follow its last work came after.
+    pub unseen: AtomicU64,
+    pub handle: AtomicU64,
+    /// CUDA: the index of its context, its green context, and the thread whose default stream it is.
     pub context: AtomicU64,
+    pub green: AtomicU64,
     pub owner: AtomicU64,
+    /// CUDA: whether its last work still lacks a marker.
+    pub chain: AtomicU64,
+    pub polling: Polling,
+}
+
+/// The poller's part of a lane, on a cache line that launches do not read.
+#[repr(align(64))]
+pub struct Polling {
+    /// By whoever consumes the ring.
+    held: AtomicU64,
+    /// How long the oldest work is known to have been unfinished.
+    pub stall_ns: AtomicU64,
     /// OpenCL: what to add to the device's clock, and when that was last worked out.
     pub clock_offset: AtomicU64,
     pub clock_matched_ns: AtomicU64,
@@ -46,7 +66,7 @@ pub struct Pending {
     callback: AtomicU64,
 }
 
-/// The runtime's events around a piece of work. Only a traced CUDA launch has a start.
+/// The runtime's events around a piece of work. Only a traced CUDA launch has a start, and unmarked work has neither.
 #[derive(Clone, Copy)]
 pub struct Markers {
     pub start: u64,
@@ -54,8 +74,21 @@ pub struct Markers {
 }
 
 impl Pending {
+    #[inline]
+    pub fn fill(&self, markers: Markers, traces: u16, correlation: u64, callback: Option<Callback>) {
+        self.start.write(markers.start, Relaxed);
+        self.end.write(markers.end, Relaxed);
+        self.traced.write(u64::from(traces) << 48 | correlation, Relaxed);
+        self.callback.write(callback.map_or(0, Callback::into_word), Relaxed);
+    }
+
+    /// Gives unmarked work an event that was recorded later. False if it has one.
+    pub fn mark(&self, event: u64) -> bool {
+        self.end.replace(0, event)
+    }
+
     pub fn markers(&self) -> Markers {
-        Markers { start: self.start.read(Relaxed), end: self.end.read(Relaxed) }
+        Markers { start: self.start.read(Relaxed), end: self.end.get() }
     }
 
     /// The slots of the traces that want the work, and its correlation.
@@ -68,7 +101,7 @@ impl Pending {
     pub fn take_callback(&self) -> Option<Callback> {
         let word = Some(self.callback.read(Relaxed)).filter(|&word| word != 0)?;
         self.callback.write(0, Relaxed);
-        // SAFETY: stored by `submit`, and now gone from there.
+        // SAFETY: stored by `fill`, and now gone from there.
         unsafe { Callback::from_word(word) }
     }
 }
@@ -78,7 +111,9 @@ pub struct Description {
     pub handle: u64,
     pub flags: u64,
     pub device: i32,
+    /// One more than its index, or zero.
     pub context: usize,
+    pub green: u64,
     pub owner: u32,
 }
 
@@ -86,67 +121,64 @@ pub struct Description {
 pub struct Stream {
     pub shown: &'static shared::Stream,
     pub lane: &'static Lane,
-    slot: usize,
+    cells: &'static [Cell<WORK_WORDS>],
+    pending: &'static [Pending],
 }
 
-impl Probe {
-    #[inline]
-    fn stream_at(&'static self, slot: usize) -> Option<Stream> {
-        Some(Stream { shown: self.shared().streams.get(slot)?, lane: self.streams.lanes.get(slot)?, slot })
-    }
-
-    pub fn all_streams(&'static self) -> impl Iterator<Item = Stream> {
-        (0..self.shared().streams_in_use().len())
-            .filter_map(|slot| self.stream_at(slot))
-            .filter(|found| found.id() != 0)
+impl Streams {
+    pub fn new(store: Store) -> Option<Self> {
+        // SAFETY: the tables are made of atomics.
+        Some(Self { store, tables: unsafe { os::zeroed() }? })
     }
 
     #[inline(always)]
-    pub fn known_stream(&'static self, key: u64) -> Option<Stream> {
-        let holds_key = |&slot: &usize| self.streams.lanes.get(slot).is_some_and(|lane| lane.key.get() == key);
-        let cached = self.streams.slots_by_key.get(key).map(|slot| slot as usize - 1).filter(holds_key);
-        self.stream_at(cached.or_else(|| self.find_slot(key))?)
+    fn at(&self, slot: usize) -> Option<Stream> {
+        let (shared, tables, range) = (self.store.shared, self.tables, work_range(slot));
+        let (cells, pending) = (shared.work.get(range.clone())?, tables.pending.get(range)?);
+        Some(Stream { shown: shared.streams.get(slot)?, lane: tables.lanes.get(slot)?, cells, pending })
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = Stream> {
+        (0..self.store.shared.streams_in_use().len()).filter_map(|slot| self.at(slot)).filter(|found| found.id() != 0)
+    }
+
+    #[inline(always)]
+    pub fn known(&self, key: u64) -> Option<Stream> {
+        let holds_key = |&slot: &usize| self.tables.lanes.get(slot).is_some_and(|lane| lane.key.get() == key);
+        let cached = self.tables.slots_by_key.get(key).map(|slot| slot as usize - 1).filter(holds_key);
+        self.at(cached.or_else(|| self.find_slot(key))?)
     }
 
     #[cold]
-    fn find_slot(&'static self, key: u64) -> Option<usize> {
-        let slot = self.all_streams().find(|stream| stream.lane.key.get() == key)?.slot;
-        self.streams.slots_by_key.insert(key, slot as u64 + 1);
+    fn find_slot(&self, key: u64) -> Option<usize> {
+        let is_its = |stream: Stream| stream.lane.key.get() == key && stream.id() != 0;
+        let slot = (0..self.store.shared.streams_in_use().len()).find(|&slot| self.at(slot).is_some_and(is_its))?;
+        self.tables.slots_by_key.insert(key, slot as u64 + 1);
         Some(slot)
     }
 
     /// Streams get a slot with their first work, since PyTorch makes a hundred and uses a few.
-    #[inline(always)]
-    pub fn stream(&'static self, key: u64, describe: impl FnOnce() -> Option<Description>) -> Option<Stream> {
-        match self.known_stream(key) {
-            None => self.stream_at(self.add_stream(key, describe()?)?.slot),
-            known => known,
-        }
-    }
-
     #[cold]
-    fn add_stream(&'static self, key: u64, description: Description) -> Option<Stream> {
-        let header = &self.shared().header;
-        for stream in (0..MAX_STREAMS).filter_map(|slot| self.stream_at(slot)) {
-            let (shown, lane) = (stream.shown, stream.lane);
+    pub fn add(&self, key: u64, description: Description) -> Option<Stream> {
+        let header = &self.store.shared.header;
+        for slot in 0..MAX_STREAMS {
+            let stream @ Stream { shown, lane, .. } = self.at(slot)?;
             if lane.key.get() == 0 && lane.key.replace(0, key) {
-                lane.context.set(description.context as u64);
+                lane.context.set((description.context as u64).wrapping_sub(1));
+                lane.handle.set(description.handle);
+                lane.green.set(description.green);
                 lane.owner.set(description.owner.into());
                 shown.handle.set(description.handle);
                 shown.flags.set(description.flags);
                 shown.device.set(description.device as u64);
+                shown.context.set(description.context as u64);
                 shown.first.set(shown.cursors.head.0.get());
-                let counts = [
-                    &shown.untracked,
-                    &shown.error,
-                    &shown.advanced_ns,
-                    &shown.longest_stall_ns,
-                    &lane.clock_matched_ns,
-                ];
-                counts.into_iter().for_each(|word| word.set(0));
-                header.stream_slots.modify(|used| Some(used.max(stream.slot as u64 + 1)));
-                shown.id.set(self.streams.last_id.add(1).wrapping_add(1));
-                self.start_poller();
+                let counts = [&shown.untracked, &shown.error, &shown.failed, &lane.unseen, &lane.chain];
+                let times = [&shown.polled_ns, &shown.advanced_ns, &shown.longest_stall_ns];
+                let polling = [&lane.polling.stall_ns, &lane.polling.clock_matched_ns];
+                counts.into_iter().chain(times).chain(polling).for_each(|word| word.set(0));
+                header.stream_slots.modify(|used| Some(used.max(slot as u64 + 1)));
+                shown.id.set(self.tables.last_id.add(1).wrapping_add(1));
                 return Some(stream);
             }
             // Another thread met the same new stream, and is a few stores from having described it.
@@ -171,20 +203,18 @@ impl Stream {
     }
 
     #[inline]
-    pub fn ring(&self, probe: &Probe) -> Ring<'static, WORK_WORDS> {
-        Ring { cursors: &self.shown.cursors, cells: probe.shared().work.get(work_range(self.slot)).unwrap_or(&[]) }
+    pub fn ring(&self) -> Ring<'static, WORK_WORDS> {
+        Ring { cursors: &self.shown.cursors, cells: self.cells }
     }
 
     #[inline]
-    pub fn pending(&self, probe: &'static Probe, position: u64) -> Option<&'static Pending> {
-        let range = work_range(self.slot);
-        probe.streams.pending.get(range.start + (position as usize & range.len().wrapping_sub(1)))
+    pub fn pending(&self, position: u64) -> Option<&'static Pending> {
+        self.pending.get(self.ring().index(position))
     }
 
     #[inline]
-    pub fn has_room(&self, probe: &Probe) -> bool {
-        let ring = self.ring(probe);
-        ring.backlog() < ring.cells.len() as u64
+    pub fn has_room(&self) -> bool {
+        self.ring().backlog() < self.cells.len() as u64
     }
 
     /// Read before a call queues work. If the work gets a later position, another thread was queueing here meanwhile.
@@ -196,75 +226,42 @@ impl Stream {
 
     /// Takes the right to consume the ring.
     pub fn try_hold(&self) -> bool {
-        self.lane.polling.replace(0, 1)
+        self.lane.polling.held.replace(0, 1)
     }
 
-    /// Gives it up, and frees the slot of a destroyed stream that has nothing left to do.
-    pub fn let_go(&self, probe: &Probe) {
-        if self.is_retired() && self.ring(probe).backlog() == 0 {
+    /// Gives it up, and frees the slot of a stream that is spent.
+    pub fn let_go(&self) {
+        if self.is_spent() {
             self.shown.id.set(0);
             self.lane.key.set(0);
         }
-        self.lane.polling.set(0);
+        self.lane.polling.held.set(0);
+    }
+
+    /// Destroyed, with nothing left to do. What was in flight when a CUDA context failed stays as long as that does.
+    pub fn is_spent(&self) -> bool {
+        let keeps_error = self.shown.error.get() != 0 && !self.has(shared::Stream::OPENCL);
+        (self.is_orphaned() || self.is_retired() && !keeps_error) && self.ring().backlog() == 0
     }
 
     pub fn is_retired(&self) -> bool {
         self.lane.key.get() == RETIRED
     }
 
+    pub fn is_orphaned(&self) -> bool {
+        self.lane.key.get() == ORPHANED
+    }
+
     /// The handle is about to mean nothing, or another stream.
-    pub fn retire(&self, probe: &Probe) {
-        self.lane.key.modify(|key| (key != 0).then_some(RETIRED));
+    pub fn retire(&self) {
+        self.lane.key.modify(|key| (key != 0 && key != ORPHANED).then_some(RETIRED));
         if self.try_hold() {
-            self.let_go(probe);
+            self.let_go();
         }
     }
-}
 
-impl Call<'_> {
-    /// Shows, before the call can block, which stream it is on.
-    #[inline]
-    pub fn on(&mut self, stream: Stream) {
-        (self.record.stream, self.record.device) = (stream.id(), stream.shown.device.get() as i32);
-        self.thread.shown().stream.write(stream.id().into(), Relaxed);
-    }
-
-    /// Hands work that the call has queued to the poller, with its events and its callback. False if the ring is full.
-    #[inline(always)]
-    pub fn submit(&mut self, stream: Stream, markers: Markers, expected: u64, callback: &mut Option<Callback>) -> bool {
-        let (probe, site) = (self.probe, self.site());
-        let ring = stream.ring(probe);
-        let Some(position) = ring.claim() else { return false };
-        if let Some(pending) = stream.pending(probe, position) {
-            pending.start.write(markers.start, Relaxed);
-            pending.end.write(markers.end, Relaxed);
-            pending.traced.write(u64::from(self.audience.device) << 48 | self.record.correlation, Relaxed);
-            pending.callback.write(callback.take().map_or(0, Callback::into_word), Relaxed);
-        }
-        let work = Work {
-            submitted_ns: self.record.start_ns,
-            subject: self.record.subject,
-            site,
-            tid: self.thread.tid.get(),
-            call: self.target.index,
-            flags: if position == expected { 0 } else { Work::RACED },
-        };
-        ring.publish(position, work.into());
-        self.record.flags |= Record::QUEUED;
-
-        let header = &probe.shared().header;
-        let is_filling = position.wrapping_sub(ring.tail()) == ring.cells.len() as u64 / 4;
-        if is_filling || header.events.asleep.read(SeqCst) != 0 && header.events.asleep.replace(1, 0) {
-            os::ring(&header.poller_bell);
-        }
-        true
-    }
-
-    /// Counts queued work that the poller will not hear of.
-    pub fn lose_track(&mut self, stream: Option<Stream>) {
-        self.record.flags |= Record::UNTRACKED;
-        if let Some(stream) = stream {
-            stream.shown.untracked.add(1);
-        }
+    /// If `is_in_context` holds, says that the stream's events must not be touched again.
+    pub fn orphan_if(&self, is_in_context: impl Fn(&Self) -> bool) -> bool {
+        self.lane.key.modify(|key| (key != 0 && self.id() != 0 && is_in_context(self)).then_some(ORPHANED)).is_some()
     }
 }

@@ -5,6 +5,7 @@
 
 pub mod arena;
 pub mod calls;
+pub mod errors;
 mod records;
 pub mod requests;
 pub mod ring;
@@ -19,12 +20,13 @@ use ring::{Cell, Cursors, Ring, Word};
 pub const MEMFD_NAME: &core::ffi::CStr = c"stallscope-probe";
 pub const MAGIC: u64 = u64::from_le_bytes(*b"STSCPROB");
 /// Raise it with any change to this module, the order of [`calls::ENTRIES`] included.
-pub const VERSION: u64 = 1;
+pub const VERSION: u64 = 2;
 pub const FAILURE_MAGIC: [u8; 8] = *b"STSCGOOM";
 pub const FAILURE_VERSION: u64 = 1;
 
 pub const MAX_STREAMS: usize = 256;
 pub const MAX_THREADS: usize = 4096;
+pub const MAX_CONTEXTS: usize = 64;
 pub const MAX_DEVICES: usize = 64;
 pub const MAX_ALLOCATIONS: usize = 1 << 21;
 pub const BUFFER_RECORDS: usize = 1 << 17;
@@ -75,7 +77,8 @@ impl Shared {
         slot.close();
         self.requests.mark(index, false);
         crate::os::wait_until(crate::os::SECOND / 10, || slot.is_quiet());
-        crate::os::release(buffer);
+        // SAFETY: a buffer is whole pages of atomics.
+        unsafe { crate::os::release(buffer) };
     }
 
     pub fn streams_in_use(&self) -> &[Stream] {
@@ -104,6 +107,14 @@ pub struct Header {
     pub unknown_entry_points: AtomicU64,
     /// Calls that passed straight through, or work that was not followed, for want of a slot.
     pub untracked_calls: AtomicU64,
+    /// Work on streams whose context the driver would not tell.
+    pub unplaced_work: AtomicU64,
+    /// The driver has one connection to each device, so no timed event is recorded.
+    pub one_connection: AtomicU64,
+    /// The process has begun to exit, and the probe follows nothing any more.
+    pub exiting: AtomicU64,
+    /// For each CUDA context: the error that has killed it, under its device.
+    pub faults: [AtomicU64; MAX_CONTEXTS],
     /// Futexes that wake the probe's two threads.
     pub worker_bell: AtomicU32,
     pub poller_bell: AtomicU32,
@@ -183,12 +194,21 @@ pub struct Stream {
     pub handle: AtomicU64,
     pub flags: AtomicU64,
     pub device: AtomicU64,
+    /// One more than the index of its CUDA context, or zero.
+    pub context: AtomicU64,
     /// The ring's first position that belongs to this stream.
     pub first: AtomicU64,
-    /// Work that came when the ring was full.
+    /// Work that is not in the ring, as when that was full.
     pub untracked: AtomicU64,
     /// The error that the runtime gave for unfinished work.
     pub error: AtomicU64,
+    /// How much work the runtime answered for with an error, and the position of the first.
+    pub failed: AtomicU64,
+    pub first_failed: AtomicU64,
+    /// When the poller began its last look that had an answer. Read it before the next.
+    pub polled_ns: AtomicU64,
+    /// That answer: not all of the work before this position had ended. Zero if there was no marker to ask about.
+    pub unfinished_to: AtomicU64,
     /// When work was last seen to finish.
     pub advanced_ns: AtomicU64,
     /// The longest that it has had work and finished none, before it went on.
@@ -205,6 +225,11 @@ impl Stream {
     pub const OUT_OF_ORDER: u64 = 8;
     /// Stands in for the default stream, under `run --private-stream`.
     pub const PRIVATE: u64 = 16;
+    /// It waits for its context's legacy default stream, which waits for it.
+    pub const BLOCKING: u64 = 32;
+    /// It has had a programmatic dependent launch, so its kernels get no markers of their own.
+    pub const DEPENDENT: u64 = 64;
+    pub const GREEN: u64 = 128;
 }
 
 #[repr(C, align(64))]
@@ -215,7 +240,7 @@ pub struct Thread {
     pub runtime: AtomicU64,
     /// One more than the index of the call that it is in, or zero.
     pub call: AtomicU64,
-    /// The id of the stream that the call is on or waits for, or zero.
-    pub stream: AtomicU64,
+    /// The id of the stream that the call is on or waits for, under [`Stream::context`]. Either may be zero.
+    pub place: AtomicU64,
     pub since_ns: AtomicU64,
 }

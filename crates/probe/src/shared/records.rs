@@ -28,7 +28,7 @@ macro_rules! record {
     };
 }
 
-pub const WORK_WORDS: usize = 3;
+pub const WORK_WORDS: usize = 4;
 pub const ALLOCATION_WORDS: usize = 6;
 pub const RECORD_WORDS: usize = 12;
 
@@ -36,6 +36,9 @@ record! {
     /// One operation queued on a stream.
     Work, WORK_WORDS, {
         submitted_ns: u64,
+        /// Its place in the order that the legacy default stream imposes: it waits for all work of its context that has
+        /// a lower turn. Zero is outside that order.
+        turn: u64,
         /// A kernel's name, or the id of the stream that a wait is for.
         subject: u32,
         site: u32,
@@ -50,6 +53,12 @@ impl Work {
     pub const FINISHED: u16 = 1;
     /// Another thread queued the work before it at the same moment, so the two may stand in the wrong order.
     pub const RACED: u16 = 2;
+    /// The runtime answered for it with an error, so it may never have run.
+    pub const FAILED: u16 = 4;
+    /// It may be waiting for something that the probe did not follow.
+    pub const AFTER_UNSEEN: u16 = 8;
+    /// It was queued with no marker. A later one tells when it has ended.
+    pub const UNMARKED: u16 = 16;
 }
 
 record! {
@@ -80,7 +89,7 @@ impl Record {
     pub const DEVICE: u16 = 1;
     /// The call queued work, and a device record follows when that ends.
     pub const QUEUED: u16 = 2;
-    /// The call queued work that the probe had no room or no event to follow.
+    /// The call queued work that the probe did not follow.
     pub const UNTRACKED: u16 = 4;
     /// The call went into a graph under capture, and ran nothing.
     pub const CAPTURED: u16 = 8;

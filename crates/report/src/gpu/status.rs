@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use model::gpu::{Device, Status, Stream, Work, site};
 use model::profile::Process;
 
-use super::{heading, milliseconds, shortened, write_frames};
+use super::{heading, milliseconds, shortened, wait, write_frames};
 use crate::terminal::{ALARM, CALM, CAUTION, FAINT, STRONG, Text, count, size};
 
 /// A stream that has finished nothing for this long is shown as an alarm.
@@ -18,8 +18,11 @@ pub fn write(out: &mut dyn Write, process: &Process, status: &Status, devices: &
         let age = milliseconds(stale_ms);
         writeln!(
             out,
-            "{CAUTION}The process is stopped or its runtime does not answer: this is as of {age} ago.{CAUTION:#}"
+            "{CAUTION}The process is stopped or exiting, or its runtime does not answer: this is as of {age} ago.{CAUTION:#}"
         )?;
+    }
+    for fault in &status.faults {
+        writeln!(out, "{ALARM}{}, and its context runs nothing more.{ALARM:#}", Text(&wait::error(fault)))?;
     }
     for stream in &status.streams {
         write_stream(out, stream)?;
@@ -66,7 +69,9 @@ fn write_stream(out: &mut dyn Write, stream: &Stream) -> io::Result<()> {
     write!(out, "\n{STRONG}Stream {id}{STRONG:#} {FAINT}({description} {handle:#x}, GPU {device}){FAINT:#}: ")?;
     let stalled = milliseconds(stream.stalled_ms);
     match pending {
+        0 if stream.failed > 0 => write!(out, "{ALARM}{} failed or never ran{ALARM:#}", stream.failed)?,
         0 => write!(out, "{CALM}idle{CALM:#}")?,
+        _ if stream.doubt().is_some() => write!(out, "{pending} not seen to end")?,
         _ if stream.stalled_ms >= LONG_MS => {
             write!(out, "{ALARM}{pending} pending, none has ended for {stalled}{ALARM:#}")?
         }
@@ -76,12 +81,11 @@ fn write_stream(out: &mut dyn Write, stream: &Stream) -> io::Result<()> {
     if let Some(error) = stream.error {
         writeln!(out, "  {ALARM}The runtime reported error {error} for work on this stream.{ALARM:#}")?;
     }
+    if let Some(doubt) = stream.doubt() {
+        writeln!(out, "  {CAUTION}They may have ended: {}.{CAUTION:#}", wait::doubt(doubt))?;
+    }
     if stream.untracked > 0 {
-        writeln!(
-            out,
-            "  {CAUTION}{} more were queued when the probe had no room to follow them.{CAUTION:#}",
-            stream.untracked
-        )?;
+        writeln!(out, "  {CAUTION}{} more were queued that the probe did not follow.{CAUTION:#}", stream.untracked)?;
     }
     let line = |out: &mut dyn Write, state: &str, work: &Work| {
         let from = site(&work.frames).map_or(String::new(), |site| format!("  from {}", shortened(&site)));
@@ -89,9 +93,13 @@ fn write_stream(out: &mut dyn Write, stream: &Stream) -> io::Result<()> {
         writeln!(out, "  {FAINT}{state:8}{age:>11} ago  {}{}{FAINT:#}", Text(&label), Text(&from))
     };
     stream.recent.iter().try_for_each(|work| line(out, "finished", work))?;
+    stream.failed_work.iter().try_for_each(|work| line(out, "failed", work))?;
     if let Some(oldest) = &stream.oldest {
         let (age, label) = (milliseconds(oldest.age_ms), shortened(&oldest.label()));
-        let state = if oldest.not_started { ", not started" } else { "" };
+        let state = match stream.behind_stream {
+            Some(other) => format!(", behind stream {other} by the default stream's order"),
+            None => if oldest.not_started { ", not started" } else { "" }.into(),
+        };
         writeln!(
             out,
             "  {STRONG}oldest  {age:>11} ago  {}{STRONG:#}{state}, from thread {}",
@@ -99,8 +107,8 @@ fn write_stream(out: &mut dyn Write, stream: &Stream) -> io::Result<()> {
             oldest.tid
         )?;
         write_frames(out, 29, &oldest.frames, 4)?;
-        if oldest.order_uncertain {
-            writeln!(out, "{:29}{CAUTION}or its neighbour: two threads queued here at once{CAUTION:#}", "")?;
+        if let Some(others) = wait::alternatives(oldest) {
+            writeln!(out, "{:29}{CAUTION}{others}{CAUTION:#}", "")?;
         }
     }
     stream.queued.iter().try_for_each(|work| line(out, "queued", work))?;

@@ -14,7 +14,7 @@ const SHORTEST_GAP_NS: u64 = 10_000;
 
 pub fn write(out: &mut dyn Write, trace: &Trace) -> io::Result<()> {
     let with = |test: fn(Outcome) -> bool| trace.calls.iter().filter(move |call| test(call.outcome));
-    let ended = with(|outcome| matches!(outcome, Outcome::Ran(_) | Outcome::Untimed(_)));
+    let ended = with(|outcome| matches!(outcome, Outcome::Ran(_) | Outcome::Untimed(0)));
     let kernels = count(ended.filter(|call| call.kind == Some(WorkKind::Kernel)).count(), "kernel");
     let (calls, length) = (count(trace.calls.len(), "call"), nanoseconds(trace.duration_ns));
     heading(out, &trace.process, &format!("{kernels} and {calls} in {length}; {} dropped", trace.dropped))?;
@@ -74,8 +74,9 @@ pub fn write(out: &mut dyn Write, trace: &Trace) -> io::Result<()> {
         )?;
     }
     for (number, remark) in [
-        (with(|outcome| outcome == Outcome::Untracked).count(), "Queued when the probe had no room to follow them"),
-        (with(|outcome| matches!(outcome, Outcome::Untimed(_))).count(), "Ended without times from the runtime"),
+        (with(|outcome| outcome == Outcome::Untracked).count(), "Queued, and not followed by the probe"),
+        (with(|outcome| outcome == Outcome::Untimed(0)).count(), "Ended without times"),
+        (with(|outcome| matches!(outcome, Outcome::Untimed(error) if error != 0)).count(), "Failed, or never ran"),
     ] {
         if number > 0 {
             writeln!(out, "\n{CAUTION}{remark}: {number}{CAUTION:#}")?;

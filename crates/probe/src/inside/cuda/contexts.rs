@@ -1,36 +1,67 @@
 //! Contexts, each with its pool of events. All that is in one goes when it is destroyed.
 
-use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::{AtomicU64, fence};
 
-use super::State;
 use super::driver::Driver;
-use crate::inside::Probe;
-use crate::inside::call::Call;
+use crate::inside::store::Store;
 use crate::inside::streams::{Markers, Stream};
 use crate::os;
-use crate::shared::calls::Cuda;
+use crate::shared::errors::sticky_name;
 use crate::shared::ring::{Cell, Cursors, Ring, Word};
-use crate::shared::{self, MAX_DEVICES, MAX_STREAMS, MemoryKind};
+use crate::shared::{self, Header, MAX_CONTEXTS};
 
-const MAX_CONTEXTS: usize = 64;
 const DISABLE_TIMING: u32 = 2;
 
 pub struct Contexts {
-    all: [Context; MAX_CONTEXTS],
+    header: &'static Header,
+    all: &'static [Context; MAX_CONTEXTS],
     used: AtomicU64,
-    /// The handle of each device's primary context.
-    primary: [AtomicU64; MAX_DEVICES],
+    /// How often a whole context has been made to wait for an event.
+    pub waits: AtomicU64,
 }
 
 pub struct Context {
     /// Zero in a free slot.
     pub handle: AtomicU64,
-    /// One more than its ordinal, once it is known.
+    /// One more than its ordinal.
     device: AtomicU64,
+    /// Its usage count if it was seen to come from `cuCtxCreate`. Otherwise it may be a primary context.
+    pub users: AtomicU64,
+    /// The sticky error that has killed it.
+    fault: AtomicU64,
     pub private_stream: AtomicU64,
-    pub clock: super::polling::Clock,
+    pub order: Order,
+    pub gate: Gate,
+    pub clock: Clock,
     /// Events without timing, which are cheaper to record, and with.
     pools: [Pool; 2],
+}
+
+/// The order that the legacy default stream imposes: it waits for the blocking streams, and they wait for it.
+#[repr(align(64))]
+pub struct Order {
+    /// The [`shared::Stream::DEFAULT`] and [`shared::Stream::BLOCKING`] of the streams that have been used.
+    kinds: AtomicU64,
+    /// The first is counted only once there is a blocking stream. Of the second, only changes matter.
+    legacy_calls: AtomicU64,
+    blocking_calls: AtomicU64,
+}
+
+/// Keeps the poller away from a context during a call that may destroy it.
+#[repr(align(64))]
+pub struct Gate {
+    closers: AtomicU64,
+    poller: AtomicU64,
+}
+
+/// An event whose time on the host is known. Only the poller uses it.
+pub struct Clock {
+    pub stream: AtomicU64,
+    pub anchor: AtomicU64,
+    pub anchor_ns: AtomicU64,
+    pub error_ns: AtomicU64,
+    pub tried_ns: AtomicU64,
 }
 
 struct Pool {
@@ -38,38 +69,98 @@ struct Pool {
     cells: [Cell<1>; 1 << 16],
 }
 
-impl State {
-    fn contexts_in_use(&self) -> impl Iterator<Item = &Context> {
-        self.contexts.all.iter().take(self.contexts.used.get() as usize)
+impl Contexts {
+    pub fn new(store: Store) -> Option<Self> {
+        let [used, waits] = Default::default();
+        // SAFETY: a context is made of atomics.
+        let contexts = Self { header: &store.shared.header, all: unsafe { os::zeroed() }?, used, waits };
+        contexts.note_connections();
+        Some(contexts)
     }
 
-    pub fn context_at(&self, index: u64) -> Option<&Context> {
-        self.contexts.all.get(index as usize)
-    }
-
-    fn known_context(&self, handle: u64) -> Option<(usize, &Context)> {
-        self.contexts_in_use().enumerate().find(|(_, context)| handle != 0 && context.handle.get() == handle)
-    }
-
-    pub(super) fn context(&self, driver: &Driver, handle: u64) -> Option<(usize, &Context)> {
-        let is_taken = |context: &Context| context.handle.replace(0, handle) || context.handle.get() == handle;
-        let take = || self.contexts.all.iter().enumerate().find(|(_, context)| is_taken(context));
-        let (index, context) = self.known_context(handle).or_else(take)?;
-        if context.device.get() == 0 {
-            let mut device = 0;
-            driver.within(handle, || Some((driver.context_device)(&mut device)));
-            self.contexts.used.modify(|used| Some(used.max(index as u64 + 1)));
-            context.device.set(device as u64 + 1);
+    /// A program may set the variable itself, before it starts the driver.
+    fn note_connections(&self) {
+        let value = os::variable(c"CUDA_DEVICE_MAX_CONNECTIONS").trim_ascii();
+        if matches!(value, b"1" | b"01" | b"+1") {
+            self.header.one_connection.set(1);
         }
-        Some((index, context))
+    }
+
+    /// With one connection to the device, a timed event can make every stream wait.
+    pub fn may_time(&self) -> bool {
+        self.header.one_connection.get() == 0
+    }
+
+    pub fn in_use(&self) -> impl Iterator<Item = (usize, &'static Context)> + use<> {
+        self.all.iter().take(self.used.get() as usize).enumerate().filter(|(_, context)| context.device.get() != 0)
+    }
+
+    #[inline]
+    pub fn at(&self, index: u64) -> Option<&'static Context> {
+        self.all.get(index as usize)
+    }
+
+    pub fn known(&self, handle: u64) -> Option<(usize, &'static Context)> {
+        self.in_use().find(|(_, context)| handle != 0 && context.handle.get() == handle)
+    }
+
+    pub fn get(&self, driver: &Driver, handle: u64) -> Option<(usize, &'static Context)> {
+        self.known(handle).or_else(|| {
+            let mut device = 0;
+            driver.within(handle, || ((driver.context_device)(&mut device) == 0).then_some(()))?;
+            let is_taken = |context: &Context| context.handle.replace(0, handle) || context.handle.get() == handle;
+            let (index, context) = self.all.iter().enumerate().find(|(_, context)| is_taken(context))?;
+            self.note_connections();
+            self.used.modify(|used| Some(used.max(index as u64 + 1)));
+            context.device.set(device as u64 + 1);
+            Some((index, context))
+        })
     }
 
     pub fn free_events(&self) -> u64 {
-        self.contexts_in_use().map(|context| context.pool(false).backlog() + context.pool(true).backlog()).sum()
+        self.in_use().map(|(_, context)| context.pool(false).backlog() + context.pool(true).backlog()).sum()
+    }
+
+    /// Once it returns an event, a sequentially consistent operation has been made.
+    #[inline]
+    pub fn event(&self, context: &Context, driver: &Driver, timed: bool) -> Option<u64> {
+        context.pool(timed).pop().map(|[event]| event).or_else(|| self.create_event(context, driver, timed))
+    }
+
+    #[cold]
+    fn create_event(&self, context: &Context, driver: &Driver, timed: bool) -> Option<u64> {
+        let (mut event, flags) = (0, if timed { 0 } else { DISABLE_TIMING });
+        driver.within(context.handle.get(), || ((driver.create_event)(&mut event, flags) == 0).then_some(()))?;
+        self.header.events.created.add(1);
+        Some(event)
+    }
+
+    #[cold]
+    pub fn note_error(&self, index: u64, error: i32) {
+        if let (Some(context), Some(shown)) = (self.at(index), self.header.faults.get(index as usize))
+            && sticky_name(error).is_some()
+            && context.fault.replace(0, error as u64)
+        {
+            shown.set((context.device() as u64) << 32 | error as u64);
+        }
+    }
+
+    pub fn forget(&self, index: usize) {
+        let (Some(context), Some(shown_fault)) = (self.all.get(index), self.header.faults.get(index)) else { return };
+        for timed in [false, true] {
+            while context.pool(timed).pop().is_some() {}
+        }
+        let Context { clock, order, private_stream, users, fault, device, handle, .. } = context;
+        let state = [&clock.stream, &clock.anchor, &clock.tried_ns, &order.kinds, private_stream, users, fault];
+        state.into_iter().chain([shown_fault, device, handle]).for_each(|word| word.set(0));
     }
 }
 
 impl Context {
+    pub fn fault(&self) -> Option<i32> {
+        Some(self.fault.get() as i32).filter(|&error| error != 0)
+    }
+
     pub fn device(&self) -> i32 {
         (self.device.get() as i32).wrapping_sub(1)
     }
@@ -78,19 +169,6 @@ impl Context {
     fn pool(&self, timed: bool) -> Ring<'_, 1> {
         let pool = &self.pools[usize::from(timed)];
         Ring { cursors: &pool.cursors, cells: &pool.cells }
-    }
-
-    #[inline]
-    pub fn event(&self, probe: &Probe, driver: &Driver, timed: bool) -> Option<u64> {
-        self.pool(timed).pop().map(|[event]| event).or_else(|| self.create_event(probe, driver, timed))
-    }
-
-    #[cold]
-    fn create_event(&self, probe: &Probe, driver: &Driver, timed: bool) -> Option<u64> {
-        let (mut event, flags) = (0, if timed { 0 } else { DISABLE_TIMING });
-        driver.within(self.handle.get(), || ((driver.create_event)(&mut event, flags) == 0).then_some(()))?;
-        probe.shared().header.events.created.add(1);
-        Some(event)
     }
 
     #[inline]
@@ -105,69 +183,88 @@ impl Context {
         self.put_back(driver, markers.start, true);
         self.put_back(driver, markers.end, markers.start != 0);
     }
+}
 
-    fn forget(&self) {
-        for timed in [false, true] {
-            while self.pool(timed).pop().is_some() {}
+impl Order {
+    const LEGACY: u64 = shared::Stream::DEFAULT;
+    const BLOCKING: u64 = shared::Stream::BLOCKING;
+
+    /// Nothing is documented of a green context's default stream.
+    #[inline]
+    fn kind(flags: u64) -> u64 {
+        if flags & shared::Stream::GREEN == 0 { flags & (Self::LEGACY | Self::BLOCKING) } else { 0 }
+    }
+
+    pub fn note_stream(&self, flags: u64) {
+        self.kinds.modify(|kinds| Some(kinds | Self::kind(flags)));
+    }
+
+    /// Whether a marker on the stream may also wait for other streams.
+    pub fn binds(&self, stream: Stream) -> bool {
+        Self::kind(stream.shown.flags.get()) != 0 && self.kinds.get() == Self::LEGACY | Self::BLOCKING
+    }
+
+    /// The [`shared::Work::turn`] of what is about to be queued.
+    #[inline]
+    pub fn take_turn(&self, stream: Stream) -> u64 {
+        match Self::kind(stream.shown.flags.get()) {
+            Self::BLOCKING => {
+                self.blocking_calls.set(self.blocking_calls.get().wrapping_add(1));
+                2 * self.legacy_calls.get() + 2
+            }
+            Self::LEGACY if self.kinds.get() & Self::BLOCKING != 0 => 2 * self.legacy_calls.add(1) + 3,
+            kind => (kind == Self::LEGACY).into(),
         }
-        self.clock.forget();
-        [&self.private_stream, &self.device, &self.handle].into_iter().for_each(|word| word.set(0));
+    }
+
+    /// For a call that queued nothing after all.
+    pub fn give_back(&self, turn: u64) {
+        if turn % 2 == 1 && turn >= 3 {
+            self.legacy_calls.replace(turn / 2, turn / 2 - 1);
+        }
+    }
+
+    /// It changes when work is queued on a stream that this one waits for.
+    pub fn calls_of_others(&self, stream: Stream) -> u64 {
+        match Self::kind(stream.shown.flags.get()) {
+            Self::BLOCKING => self.legacy_calls.get(),
+            Self::LEGACY => self.blocking_calls.get(),
+            _ => 0,
+        }
     }
 }
 
-pub(super) fn intercept(call: &mut Call, role: Cuda) -> u64 {
-    let (state, first) = (&call.probe.cuda, call.argument(0));
-    let primary = |device: u64| state.contexts.primary.get(device as u32 as usize);
-    match role {
-        Cuda::RetainPrimary => {
-            let result = call.forward();
-            primary(call.argument(1)).filter(|_| call.succeeded()).inspect(|primary| primary.set(call.pointee(0, 0)));
-            result
+impl Gate {
+    const INSIDE: u64 = 1;
+    /// It is blocked in the driver, and the context may be gone by the time that it returns.
+    const OVERTAKEN: u64 = 2;
+
+    pub fn enter(&self) -> bool {
+        self.poller.write(Self::INSIDE, SeqCst);
+        let is_open = self.closers.read(SeqCst) == 0;
+        if !is_open {
+            self.leave();
         }
-        Cuda::ReleasePrimary => destroy(call, primary(first).map_or(0, Word::get), |call| {
-            let mut active = 1;
-            Driver::loaded().map(|driver| (driver.primary_state)(first as i32, &mut 0, &mut active));
-            active == 0 || call.target.entry.name().ends_with("Reset")
-        }),
-        Cuda::DestroyGreenContext => destroy(call, context_of_green(call.target.real, first).unwrap_or(0), |_| true),
-        _ => destroy(call, first, |_| true),
-    }
-}
-
-fn context_of_green(real: u64, green: u64) -> Option<u64> {
-    let mut context = 0;
-    let getter = super::driver::GreenContexts::of(crate::inside::library::Library::holding(real)?)?;
-    ((getter.as_context)(&mut context, green) == 0).then_some(context)
-}
-
-/// Keeps the poller off the context's streams during a call that may destroy it.
-fn destroy(call: &mut Call, handle: u64, is_gone: impl Fn(&Call) -> bool) -> u64 {
-    let probe = call.probe;
-    let Some((index, context)) = probe.cuda.known_context(handle) else { return call.forward() };
-    probe.collect_for_traces();
-    let is_within = |stream: &Stream| !stream.has(shared::Stream::OPENCL) && stream.lane.context.get() == index as u64;
-    let mut held = [None; MAX_STREAMS];
-    let deadline = os::now_ns() + 5 * os::SECOND;
-    for (place, stream) in held.iter_mut().zip(probe.all_streams().filter(is_within)) {
-        *place = os::wait_until(deadline.saturating_sub(os::now_ns()), || stream.try_hold()).then_some(stream);
+        is_open
     }
 
-    let result = call.forward();
-    let is_gone = call.succeeded() && is_gone(call);
-    for &stream in held.iter().flatten() {
-        if is_gone && is_within(&stream) {
-            probe.abandon(stream);
-        }
-        stream.let_go(probe);
+    pub fn is_inside(&self) -> bool {
+        self.poller.get() == Self::INSIDE
     }
-    if is_gone {
-        probe.cuda.unloads.add(1);
-        // What came from a pool or from `cuMemCreate` outlives its context, and green contexts own no memory.
-        let dies = |kind: u8| (MemoryKind::Plain as u8..=MemoryKind::Pinned as u8).contains(&kind);
-        if call.target.entry.role != shared::calls::Role::Cuda(Cuda::DestroyGreenContext) {
-            probe.book().remove_where(|allocation, owner| dies(allocation.kind) && owner as usize == index + 1);
-        }
-        context.forget();
+
+    pub fn leave(&self) {
+        self.poller.set(0);
     }
-    result
+
+    pub fn close(&self) {
+        self.closers.add(1);
+        fence(SeqCst);
+        if !os::wait_until(5 * os::SECOND, || !self.is_inside()) {
+            self.poller.replace(Self::INSIDE, Self::OVERTAKEN);
+        }
+    }
+
+    pub fn open(&self) {
+        self.closers.add(u64::MAX);
+    }
 }

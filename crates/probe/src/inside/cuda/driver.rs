@@ -12,6 +12,7 @@ functions!(Driver {
     primary_state = c"cuDevicePrimaryCtxGetState"(i32, &mut u32, &mut i32);
     create_stream = c"cuStreamCreate"(&mut u64, u32);
     stream_context = c"cuStreamGetCtx"(u64, &mut u64);
+    stream_flags = c"cuStreamGetFlags"(u64, &mut u32);
     is_capturing = c"cuStreamIsCapturing"(u64, &mut u32);
     exchange_capture_mode = c"cuThreadExchangeStreamCaptureMode"(&mut u32);
     create_event = c"cuEventCreate"(&mut u64, u32);
@@ -27,10 +28,22 @@ functions!(NameGetters {
     of_kernel = c"cuKernelGetName"(&mut *const c_char, u64);
 });
 
+// From CUDA 12.4 on.
+functions!(GreenContexts {
+    as_context = c"cuCtxFromGreenCtx"(&mut u64, u64);
+});
+
+// From CUDA 12.5 on.
+functions!(GreenStreams {
+    contexts = c"cuStreamGetCtx_v2"(u64, &mut u64, &mut u64);
+});
+
 pub(super) const NOT_READY: i32 = 600;
 pub(super) const OUT_OF_MEMORY: i32 = 2;
 
 static DRIVER: Once<Driver> = Once::new();
+static GREEN_CONTEXTS: Once<GreenContexts> = Once::new();
+static GREEN_STREAMS: Once<GreenStreams> = Once::new();
 static NAME_GETTERS: Once<NameGetters> = Once::new();
 
 /// `real` is a function that the program called. The handle is never closed, so the driver outlives our poller.
@@ -55,6 +68,9 @@ impl Driver {
     }
 
     pub(super) fn within<T>(&self, context: u64, work: impl FnOnce() -> Option<T>) -> Option<T> {
+        if self.context() == Some(context) {
+            return work();
+        }
         ((self.push_context)(context) == 0).then_some(())?;
         let result = work();
         (self.pop_context)(&mut 0);
@@ -68,7 +84,16 @@ impl NameGetters {
     }
 }
 
-// From CUDA 12.4 on.
-functions!(GreenContexts {
-    as_context = c"cuCtxFromGreenCtx"(&mut u64, u64);
-});
+impl GreenContexts {
+    /// The handle by which a green context is made current.
+    pub(super) fn converted(real: u64, green: u64) -> Option<u64> {
+        let mut context = 0;
+        ((GREEN_CONTEXTS.get_or(|| Self::of(library(real)?))?.as_context)(&mut context, green) == 0).then_some(context)
+    }
+}
+
+impl GreenStreams {
+    pub(super) fn get(real: u64) -> Option<&'static Self> {
+        GREEN_STREAMS.get_or(|| Self::of(library(real)?))
+    }
+}

@@ -1,17 +1,19 @@
 //! CUDA's allocations, and the tensors that PyTorch's allocator cuts from them.
 
 use super::driver::{Driver, OUT_OF_MEMORY};
-use super::work::{self, Place};
+use super::place::Place;
+use super::work;
 use crate::inside::arch::Arguments;
 use crate::inside::call::Call;
 use crate::inside::callback::Callback;
 use crate::inside::ledger::{Book, Key, Ticket};
-use crate::shared::calls::{Cuda, Entry, Role};
+use crate::shared::calls::{Cuda, Entry, Role, Size, Task};
 use crate::shared::ring::Word;
 use crate::shared::{Allocation, MemoryKind, Record};
 
 const HOST: i32 = -1;
 
+#[inline(never)]
 pub(super) fn intercept(call: &mut Call, role: Cuda) -> u64 {
     let (probe, first) = (call.probe, call.argument(0));
     let handle_key = |handle| Key::of(MemoryKind::Virtual, handle);
@@ -23,10 +25,14 @@ pub(super) fn intercept(call: &mut Call, role: Cuda) -> u64 {
         Cuda::Unmap => unmap(call),
         Cuda::Free | Cuda::Release => {
             let ticket = call.freeing(if role == Cuda::Free { Key::address(first) } else { handle_key(first) });
+            // Freeing device memory waits for the device.
+            if let Some(ticket) = ticket.filter(|_| role == Cuda::Free && call.target.entry.name() == "cuMemFree") {
+                call.within(0, probe.ledger.book().link(ticket.cell).map_or(0, |link| link.owner.into()));
+            }
             let result = call.forward();
             match ticket.filter(|_| call.succeeded()) {
-                Some(ticket) if role == Cuda::Free => probe.book().remove(ticket),
-                Some(ticket) => probe.book().count_users(ticket, -1),
+                Some(ticket) if role == Cuda::Free => probe.ledger.book().remove(ticket),
+                Some(ticket) => probe.ledger.book().count_users(ticket, -1),
                 None => {}
             }
             result
@@ -36,7 +42,7 @@ pub(super) fn intercept(call: &mut Call, role: Cuda) -> u64 {
             let result = call.forward();
             let is_map = role == Cuda::Map;
             let handle = if is_map { call.argument(3) } else { call.pointee(0, 0) };
-            let mut book = probe.book();
+            let mut book = probe.ledger.book();
             if let Some(memory) = book.find(handle_key(handle)).filter(|_| call.succeeded()) {
                 book.count_users(memory, 1);
                 if is_map {
@@ -64,7 +70,7 @@ impl Book {
 
 fn settle(call: &Call, key: Key, allocation: Allocation, owner: u32) {
     match call.record.result {
-        0 => _ = call.probe.book().add(key, allocation, owner),
+        0 => _ = call.probe.ledger.book().add(key, allocation, owner),
         OUT_OF_MEMORY => call.probe.allocation_failed(allocation),
         _ => {}
     }
@@ -90,7 +96,7 @@ fn allocate(call: &mut Call, kind: MemoryKind, address: impl Fn(&Call) -> u64) -
         MemoryKind::Pitched => call.pointee(1, 0).max(call.argument(2)).wrapping_mul(call.argument(3)),
         _ => call.argument(1),
     };
-    let context = Driver::get(call.target.real).and_then(|driver| call.probe.cuda.context(driver, driver.context()?));
+    let context = Driver::get(call.target.real).and_then(|driver| call.probe.contexts.get(driver, driver.context()?));
     let device = device.or(context.map(|(_, context)| context.device())).unwrap_or(0);
     let allocation =
         call.allocation(kind, address(call), bytes, if kind == MemoryKind::Pinned { HOST } else { device });
@@ -103,12 +109,12 @@ fn allocate(call: &mut Call, kind: MemoryKind, address: impl Fn(&Call) -> u64) -
 fn free_on_stream(call: &mut Call) -> u64 {
     let probe = call.probe;
     let ticket = call.freeing(Key::address(call.argument(0)));
-    let mut callback = ticket.and_then(|ticket| Callback::new(move || probe.book().remove(ticket)));
-    let result = work::queue(call, &mut callback, |_| {});
+    let mut callback = ticket.and_then(|ticket| Callback::new(move || probe.ledger.book().remove(ticket)));
+    let result = work::queue(call, Task::Free, Size::None, &mut callback);
     if let Some(ticket) = ticket.filter(|_| call.succeeded() && call.record.flags & Record::CAPTURED == 0) {
         match callback.is_none() && call.record.flags & Record::QUEUED != 0 {
-            true => probe.book().request_free(ticket),
-            false => probe.book().remove(ticket),
+            true => probe.ledger.book().request_free(ticket),
+            false => probe.ledger.book().remove(ticket),
         }
     }
     result
@@ -131,7 +137,7 @@ fn create(call: &mut Call) -> u64 {
 /// One call may take away many mappings that lie side by side.
 fn unmap(call: &mut Call) -> u64 {
     let result = call.forward();
-    let (mut address, mut book) = (call.argument(0), call.probe.book());
+    let (mut address, mut book) = (call.argument(0), call.probe.ledger.book());
     let end = if call.succeeded() { address.saturating_add(call.argument(1)) } else { 0 };
     while address < end
         && let Some(mapping) = book.find(Key::of(MemoryKind::Mapping, address))
@@ -162,8 +168,8 @@ pub(in crate::inside) fn note_tensor(call: &mut Call) -> u64 {
         probe.allocation_failed(call.allocation(kind, 0, first, device));
     } else {
         let allocation = (size as i64 > 0).then(|| call.allocation(kind, first, size, device));
-        let mut book = probe.book();
-        probe.totals(device as i16).inspect(|totals| totals.allocator_reserved.set(reserved));
+        let mut book = probe.ledger.book();
+        probe.ledger.totals(device as i16).inspect(|totals| totals.allocator_reserved.set(reserved));
         if let Some(ticket) = book.find(Key::of(kind, first)) {
             book.remove(ticket);
         }

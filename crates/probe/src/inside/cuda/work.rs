@@ -1,18 +1,15 @@
 //! Calls that queue work. Each is followed by an event of ours, and under a trace is preceded by one too.
 
-use super::contexts::Context;
-use super::driver::Driver;
-use crate::inside::cache::mix;
-use crate::inside::call::Call;
+use super::markers::{Mark, Marker};
+use super::place::Place;
+use crate::inside::call::{Call, Queued};
 use crate::inside::callback::Callback;
-use crate::inside::streams::{Description, Markers, Stream};
+use crate::inside::objects;
+use crate::inside::streams::Markers;
 use crate::os::{self, Text};
-use crate::shared::calls::{Form, Legacy, On};
+use crate::shared::calls::{Form, Legacy, Size, Task};
 use crate::shared::ring::Word;
 use crate::shared::{self, Record};
-
-const LEGACY_STREAM: u64 = 1;
-const PER_THREAD_STREAM: u64 = 2;
 
 /// `CUlaunchConfig`.
 #[derive(Clone, Copy)]
@@ -22,149 +19,127 @@ struct Config {
     block: [u32; 3],
     shared_bytes: u32,
     stream: u64,
-    attributes: [u64; 2],
+    attributes: u64,
+    attribute_count: u32,
 }
 
-/// The stream of a call, by a handle that means the same to every flavour of every function.
-#[derive(Clone, Copy)]
-pub struct Place {
-    driver: &'static Driver,
-    handle: u64,
-    key: u64,
-    flags: u64,
-}
-
-impl Place {
-    #[inline(always)]
-    fn new(call: &Call, handle: u64) -> Option<Self> {
-        let driver = Driver::get(call.target.real)?;
-        let (handle, flags, owner) = match handle {
-            0 if call.target.per_thread => (PER_THREAD_STREAM, shared::Stream::PER_THREAD, call.thread.tid.get()),
-            PER_THREAD_STREAM => (PER_THREAD_STREAM, shared::Stream::PER_THREAD, call.thread.tid.get()),
-            0 | LEGACY_STREAM => (LEGACY_STREAM, shared::Stream::DEFAULT, 0),
-            _ => return Some(Self { driver, handle, key: handle, flags: 0 }),
-        };
-        Some(Self { driver, handle, key: mix(driver.context()?, owner.into()) | 1, flags })
-    }
-
-    /// Finds the stream and, under `--private-stream`, sends the call to another.
-    #[inline(always)]
-    pub fn of(call: &mut Call) -> Option<Self> {
-        match call.target.entry.on {
-            On::Argument(index) => {
-                let place = Self::new(call, call.argument(index))?;
-                Some(place.private(call).inspect(|private| call.set_argument(index, private.handle)).unwrap_or(place))
-            }
-            _ => Self::new(call, 0),
-        }
-    }
-
-    /// A blocking stream, so that it keeps its order with the synchronous calls that stay on the default stream.
-    #[inline]
-    fn private(self, call: &Call) -> Option<Self> {
-        (self.handle == LEGACY_STREAM && call.probe.shared().header.private_stream.get() != 0).then_some(())?;
-        let (_, context) = call.probe.cuda.context(self.driver, self.driver.context()?)?;
-        let mut created = 0;
-        if context.private_stream.get() == 0 && (self.driver.create_stream)(&mut created, 0) == 0 {
-            context.private_stream.replace(0, created);
-        }
-        let handle = Some(context.private_stream.get()).filter(|&handle| handle != 0)?;
-        Some(Self { handle, key: handle, flags: shared::Stream::PRIVATE, ..self })
-    }
-
-    /// Any error counts as yes: the legacy stream gives one while another is capturing.
-    #[inline]
-    pub fn is_capturing(self) -> bool {
-        let mut status = 0;
-        (self.driver.is_capturing)(self.handle, &mut status) != 0 || status != 0
-    }
-
-    #[inline(always)]
-    pub fn stream(self, call: &Call) -> Option<Stream> {
-        call.probe.stream(self.key, || {
-            let mut handle = 0;
-            ((self.driver.stream_context)(self.handle, &mut handle) == 0).then_some(())?;
-            let (index, context) = call.probe.cuda.context(self.driver, handle)?;
-            let owner = if self.handle == PER_THREAD_STREAM { call.thread.tid.get() } else { 0 };
-            Some(Description {
-                handle: self.handle,
-                flags: self.flags,
-                device: context.device(),
-                context: index,
-                owner,
-            })
+impl Config {
+    fn is_dependent(&self) -> bool {
+        const PROGRAMMATIC_STREAM_SERIALIZATION: u32 = 6;
+        const ATTRIBUTE_BYTES: u64 = 72;
+        const MOST_ATTRIBUTES: u32 = 64;
+        let count = if self.attributes == 0 { 0 } else { self.attribute_count.min(MOST_ATTRIBUTES) };
+        (0..u64::from(count)).any(|index| {
+            // SAFETY: the start of a CUlaunchAttribute in the array, which the driver is about to read too.
+            let [id, _, value] = unsafe { os::peek::<[u32; 3]>(self.attributes.wrapping_add(index * ATTRIBUTE_BYTES)) };
+            id == PROGRAMMATIC_STREAM_SERIALIZATION && value != 0
         })
     }
-
-    #[inline(always)]
-    fn mark(self, call: &Call, context: &Context, timed: bool) -> Option<u64> {
-        let event = context.event(call.probe, self.driver, timed)?;
-        let recorded = (self.driver.record_event)(event, self.handle) == 0;
-        if !recorded {
-            context.put_back(self.driver, event, timed);
-        }
-        recorded.then_some(event)
-    }
 }
 
-pub fn on_known_stream(call: &mut Call) -> u64 {
-    if let Some(stream) = Place::of(call).and_then(|place| call.probe.known_stream(place.key)) {
-        call.on(stream);
-    }
-    call.forward()
+/// What decides where markers may go.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Kernel,
+    /// It may start before the kernel ahead of it ends, and an event between the two may prevent that.
+    DependentKernel,
+    /// The call may block for long after it has queued its work.
+    Copy,
+    Other,
 }
 
-/// `describe` fills in the record once the driver has accepted the arguments. The callback is taken if it will be run.
-#[inline]
-pub fn queue(call: &mut Call, callback: &mut Option<Callback>, describe: impl FnOnce(&mut Call)) -> u64 {
-    let place = Place::of(call);
-    queue_at(call, place, callback, |call| {
-        let result = call.forward();
-        describe(call);
+/// The callback is taken if it will be run.
+#[inline(never)]
+pub fn queue(call: &mut Call, task: Task, size: Size, callback: &mut Option<Callback>) -> u64 {
+    let (probe, place) = (call.probe, Place::of(call));
+    // With nothing to do the driver may order nothing either, and a marker would.
+    if matches!(size, Size::Count(..) | Size::Area(..)) && call.bytes(size) == 0 {
+        return call.forward();
+    }
+    if task == Task::WaitEvent {
+        call.record.subject = probe.handles.stream_of_event(call.argument(1));
+    }
+    let kind = if matches!(task, Task::Copy(_)) { Kind::Copy } else { Kind::Other };
+    queue_at(call, place, kind, callback, |call| {
+        let result = match task == Task::WaitEvent && probe.captures.is_any_open() {
+            true => probe.captures.exclude_markers(&probe.threads, || call.forward()),
+            false => call.forward(),
+        };
+        call.record.bytes = call.bytes(size);
         result
     })
 }
 
-#[inline]
+#[inline(always)]
 fn queue_at(
     call: &mut Call,
     place: Option<Place>,
+    kind: Kind,
     callback: &mut Option<Callback>,
     run: impl FnOnce(&mut Call) -> u64,
 ) -> u64 {
-    let probe = call.probe;
     call.thread.queued.set(call.thread.queued.get().wrapping_add(1));
-    let captured = place.is_some_and(Place::is_capturing);
-    let stream = place.filter(|_| !captured).and_then(|place| place.stream(call));
+    let stream = place.and_then(|place| place.stream(call));
     stream.inspect(|&stream| call.on(stream));
-    let context = stream
-        .filter(|stream| stream.has_room(probe))
-        .and_then(|stream| probe.cuda.context_at(stream.lane.context.get()));
-    let (Some(place), Some(stream), Some(context)) = (place, stream, context) else {
+    let marker = place.zip(stream).filter(|(_, stream)| stream.has_room());
+    let Some(marker) = marker.and_then(|(place, stream)| Marker::new(call, place.driver, place.handle, stream)) else {
         let result = run(call);
         match call.succeeded() {
-            true if captured => call.record.flags |= Record::CAPTURED,
+            true if place.is_some_and(Place::is_capturing) => note_captured(call),
             true => call.lose_track(stream),
             false => {}
         }
         return result;
     };
+    let Marker { driver, stream, context, .. } = marker;
 
+    // Once a stream has had one dependent kernel, any of its kernels may be followed by another.
+    let is_chained = kind == Kind::DependentKernel || kind == Kind::Kernel && stream.has(shared::Stream::DEPENDENT);
+    if kind != Kind::DependentKernel {
+        marker.close_chain(call);
+    }
     let expected = stream.next_position();
-    let start = (call.audience.device != 0).then(|| place.mark(call, context, true)).flatten().unwrap_or(0);
+    let is_timed = call.audience.device != 0 && !is_chained && call.probe.contexts.may_time();
+    let start = if is_timed { marker.record(call, true).event() } else { 0 };
+    let turn = context.order.take_turn(stream);
+    let others = (kind == Kind::Copy).then(|| context.order.calls_of_others(stream));
+
     let result = run(call);
-    let end = call.succeeded().then(|| place.mark(call, context, start != 0)).flatten().unwrap_or(0);
-    let markers = Markers { start, end };
-    if end == 0 || !call.submit(stream, markers, expected, callback) {
-        context.recycle(place.driver, markers);
-        if call.succeeded() {
-            call.lose_track(Some(stream));
+
+    // A marker now would come after what other threads queued while the call blocked, and would wait for that too.
+    let is_late = others.is_some_and(|others| others != context.order.calls_of_others(stream));
+    let end = match () {
+        _ if !call.succeeded() => Mark::Nothing,
+        _ if is_chained || is_late => marker.obstacle(call).unwrap_or(Mark::Nothing),
+        _ => marker.record(call, start != 0),
+    };
+    let mut markers = Markers { start, end: end.event() };
+    if markers.end == 0 {
+        context.put_back(driver, core::mem::take(&mut markers.start), true);
+    }
+    let queued = Queued { markers, expected, turn, unseen_waits: call.probe.contexts.waits.get() };
+    if !call.succeeded() {
+        context.order.give_back(turn);
+    } else if end == Mark::Captured {
+        note_captured(call);
+    } else if call.submit(stream, queued, callback) {
+        marker.note_submitted(markers.end != 0);
+        if kind == Kind::DependentKernel && !stream.has(shared::Stream::DEPENDENT) {
+            stream.shown.flags.modify(|flags| Some(flags | shared::Stream::DEPENDENT));
         }
+    } else {
+        context.recycle(driver, markers);
+        call.lose_track(Some(stream));
     }
     result
 }
 
-#[inline]
+fn note_captured(call: &mut Call) {
+    call.record.flags |= Record::CAPTURED;
+    call.record.stream = 0;
+}
+
+#[inline(always)]
 pub fn launch(call: &mut Call, form: Form) -> u64 {
     let number = |index| call.argument(index) as u32;
     // SAFETY: cuLaunchKernelEx takes a pointer to one.
@@ -186,14 +161,16 @@ pub fn launch(call: &mut Call, form: Form) -> u64 {
         None => Place::of(call),
     };
     let function = call.argument((form == Form::Config).into());
-    queue_at(call, place, &mut None, |call| {
-        let result = call.forward();
-        call.record.subject = super::name_of(call, function);
+    let kind = if config.as_ref().is_some_and(Config::is_dependent) { Kind::DependentKernel } else { Kind::Kernel };
+    queue_at(call, place, kind, &mut None, |call| {
+        let (result, probe) = (call.forward(), call.probe);
+        call.record.subject = probe.handles.name_of(&probe.store, call.target.real, function, call.succeeded());
         result
     })
 }
 
 /// `cudaConfigureCall`, `cudaSetupArgument` and `cudaLaunch`, from before CUDA 9.2.
+#[inline(never)]
 pub(in crate::inside) fn intercept_legacy(call: &mut Call, role: Legacy) -> u64 {
     if role == Legacy::Configure {
         call.thread.configuration.set(core::array::from_fn(|index| call.argument(index as u8)));
@@ -210,20 +187,20 @@ pub(in crate::inside) fn intercept_legacy(call: &mut Call, role: Legacy) -> u64 
     }
     // The argument is the kernel's stub in the host's code, which has the kernel's name.
     let stub = call.argument(0);
-    let name = call.probe.cuda.names.get_or(stub, || {
-        let mut name = Text::<1024>::of(&[os::symbol_at(stub)]);
+    let name = call.probe.handles.names.get_or(stub, || {
+        let mut name = Text::<1024>::of(&[objects::symbol_at(stub)]);
         if name.as_bytes().is_empty() {
             name.push(b"0x");
             name.push_number::<16>(stub);
         }
-        Some(call.probe.text(name.as_bytes()).into())
+        Some(call.probe.store.text(name.as_bytes()).into())
     });
     call.record.subject = name.unwrap_or(0) as u32;
     // A runtime that went through the driver's own entry point has had its launch counted there.
     if call.thread.queued.get() == queued {
         let place = Place::new(call, stream);
         let audience = core::mem::take(&mut call.audience.device);
-        queue_at(call, place, &mut None, |call| {
+        queue_at(call, place, Kind::Kernel, &mut None, |call| {
             // Too late for a start event: the work is followed, and has no times.
             call.audience.device = audience;
             result

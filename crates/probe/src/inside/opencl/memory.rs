@@ -1,10 +1,11 @@
 //! OpenCL's buffers and shared virtual memory.
 
-use super::{Loader, enqueue, forward};
-use crate::inside::Probe;
+use super::loader::Loader;
+use super::work::{enqueue, forward};
 use crate::inside::call::Call;
 use crate::inside::callback::Callback;
 use crate::inside::ledger::Key;
+use crate::inside::probe::Probe;
 use crate::os;
 use crate::shared::calls::{OpenCl, Size};
 use crate::shared::{MAX_DEVICES, MemoryKind};
@@ -34,7 +35,8 @@ pub fn intercept(call: &mut Call, loader: &Loader, role: OpenCl) -> u64 {
             address
         }
         OpenCl::SvmFree => {
-            call.freeing(Key::of(MemoryKind::Svm, call.argument(1))).inspect(|&ticket| probe.book().remove(ticket));
+            call.freeing(Key::of(MemoryKind::Svm, call.argument(1)))
+                .inspect(|&ticket| probe.ledger.book().remove(ticket));
             call.forward();
             call.record.result = 0;
             0
@@ -56,12 +58,12 @@ fn settle(call: &mut Call, loader: &Loader, kind: MemoryKind, name: u64, bytes: 
     let allocation = call.allocation(kind, name, bytes, call.probe.opencl.ordinal(devices[0]));
     match name {
         0 => call.probe.allocation_failed(allocation),
-        _ => _ = call.probe.book().add(Key::of(kind, name), allocation, 0),
+        _ => _ = call.probe.ledger.book().add(Key::of(kind, name), allocation, 0),
     }
 }
 
 extern "C" fn destroyed(buffer: u64, _: u64) {
-    if let Some(mut book) = Probe::current().map(Probe::book)
+    if let Some(mut book) = Probe::current().map(|probe| probe.ledger.book())
         && let Some(ticket) = book.find(Key::of(MemoryKind::Buffer, buffer))
     {
         book.remove(ticket);
@@ -78,19 +80,19 @@ fn free_on_queue(call: &mut Call, loader: &Loader) -> u64 {
         // SAFETY: the call takes an array of that many pointers.
         *place = call.freeing(Key::of(MemoryKind::Svm, unsafe { os::peek(list + 8 * index) }));
     }
-    let remove_all = move || tickets.into_iter().flatten().for_each(|ticket| probe.book().remove(ticket));
+    let remove_all = move || tickets.into_iter().flatten().for_each(|ticket| probe.ledger.book().remove(ticket));
     let mut callback = Callback::new(remove_all);
     let had_callback = callback.is_some();
     let result = enqueue(call, loader, Size::None, &mut callback);
     if call.succeeded() {
         match had_callback && callback.is_none() {
-            true => tickets.into_iter().flatten().for_each(|ticket| probe.book().request_free(ticket)),
+            true => tickets.into_iter().flatten().for_each(|ticket| probe.ledger.book().request_free(ticket)),
             false => remove_all(),
         }
         // Those past the first 64 leave the ledger at once.
         for index in tickets.len() as u64..u64::from(count) {
             call.freeing(Key::of(MemoryKind::Svm, call.pointee(2, index)))
-                .inspect(|&ticket| probe.book().remove(ticket));
+                .inspect(|&ticket| probe.ledger.book().remove(ticket));
         }
     }
     result

@@ -1,8 +1,8 @@
 //! A queue can only be given profiling when it is made, so every queue gets it, and the program is not told.
 
-use core::sync::atomic::AtomicU64;
-
-use super::{EVENT_QUEUE, Loader, QUEUE_PROPERTIES, forward, info};
+use super::loader::{EVENT_QUEUE, Loader, QUEUE_PROPERTIES, info};
+use super::tables::LONGEST_LIST;
+use super::work::forward;
 use crate::inside::call::Call;
 use crate::os;
 use crate::shared::calls::OpenCl;
@@ -13,34 +13,6 @@ const ON_DEVICE: u64 = 4;
 const PROPERTIES_ARRAY: u32 = 0x1098;
 const NO_PROFILING_INFO: i32 = -7;
 const INVALID_VALUE: i32 = -30;
-/// Words of a list of properties, with its terminator.
-const LONGEST_LIST: usize = 17;
-
-pub struct Queues {
-    made: AtomicU64,
-    /// A released queue keeps its place for as long as it can, since its events may still be asked for their times.
-    all: [Queue; 1024],
-}
-
-struct Queue {
-    handle: AtomicU64,
-    /// The program's own. The runtime's count takes in its events.
-    references: AtomicU64,
-    hides_profiling: AtomicU64,
-    list_length: AtomicU64,
-    list: [AtomicU64; LONGEST_LIST],
-}
-
-impl Queues {
-    fn find(&self, handle: u64) -> Option<&Queue> {
-        self.all.iter().take(self.made.get() as usize).find(|queue| handle != 0 && queue.handle.get() == handle)
-    }
-
-    fn take(&self) -> Option<&Queue> {
-        let next = |_| &self.all[self.made.add(1) as usize % self.all.len()];
-        (0..self.all.len()).map(next).find(|queue| queue.references.replace(0, 1))
-    }
-}
 
 pub fn intercept(call: &mut Call, loader: &Loader, role: OpenCl) -> u64 {
     let (queues, [object, name, size, value, size_place, ..]) = (&call.probe.opencl.queues, call.arguments);
@@ -54,7 +26,7 @@ pub fn intercept(call: &mut Call, loader: &Loader, role: OpenCl) -> u64 {
         OpenCl::ReleaseQueue => {
             let before = queues.find(object).and_then(|queue| queue.references.modify(|count| count.checked_sub(1)));
             if before == Some(1) {
-                call.probe.known_stream(object).inspect(|stream| stream.retire(call.probe));
+                call.probe.streams.known(object).inspect(|stream| stream.retire());
             }
         }
         OpenCl::ProfilingInfo

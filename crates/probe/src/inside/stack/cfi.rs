@@ -2,7 +2,7 @@
 //! compiled alone, with no dependencies.
 
 use crate::inside::arch::Caller;
-use crate::os::Object;
+use crate::inside::objects::Object;
 
 const RBP: u64 = 6;
 const RSP: u64 = 7;

@@ -13,23 +13,47 @@ use core::cell::Cell;
 use cfi::Rule;
 use python::Python;
 
-use super::Probe;
 use super::arch::Caller;
 use super::cache::{Cache, mix};
-use super::threads::Thread;
-use crate::os::{self, Object, Segment, Text};
+use super::objects::{self, Object, Segment};
+use super::store::{self, Store};
+use crate::os::{self, Text};
 use crate::shared::arena::{ARENA_WORDS, CUT, NativeFrame};
 use crate::shared::ring::Word;
 
 /// Stacks leave this much of the arena to names.
 const SPARE_WORDS: usize = ARENA_WORDS / 8;
 
-/// From a return address to its packed [`Rule`].
-pub type Rules = Cache<{ 1 << 13 }>;
+pub struct Stacks {
+    store: Store,
+    /// From a return address to its packed [`Rule`].
+    rules: &'static Cache<{ 1 << 13 }>,
+    /// From the hash of a stack to its id.
+    ids: &'static Cache<{ 1 << 16 }>,
+}
 
-/// The return address and rule at each depth of a thread's last walk. When they match, as they mostly do, the processor
-/// runs ahead to the next frame without waiting for a lookup.
-pub type RecentRules = [Cell<(u64, u64)>; 128];
+/// What walks keep for one thread.
+pub struct Walker {
+    bounds: Cell<[u64; 2]>,
+    /// The return address and rule at each depth of the last walk. When they match, as they mostly do, the processor
+    /// runs ahead to the next frame without waiting for a lookup.
+    recent_rules: [Cell<(u64, u64)>; 128],
+}
+
+impl Walker {
+    /// Makes it the calling thread's.
+    pub fn adopt(&self) {
+        let (mut attributes, mut low, mut size) = ([0; 16], 0, 0);
+        // SAFETY: `attributes` is larger than a pthread_attr_t, and is used only once it is filled in.
+        unsafe {
+            if os::pthread_getattr_np(os::pthread_self(), &mut attributes) == 0 {
+                os::pthread_attr_getstack(&attributes, &mut low, &mut size);
+                os::pthread_attr_destroy(&mut attributes);
+            }
+        }
+        self.bounds.set([low, low.wrapping_add(size)]);
+    }
+}
 
 #[derive(Clone, Copy)]
 pub enum Depth {
@@ -50,14 +74,19 @@ impl Depth {
     }
 }
 
-impl Probe {
+impl Stacks {
+    pub fn new(store: Store) -> Option<Self> {
+        // SAFETY: a cache is made of atomics.
+        unsafe { Some(Self { store, rules: os::zeroed()?, ids: os::zeroed()? }) }
+    }
+
     /// Zero if the arena is full. A stack that was seen before costs one walk, for its hash.
     #[inline]
-    pub fn stack(&self, thread: &Thread, caller: Caller, depth: Depth) -> u32 {
+    pub fn id(&self, walker: &Walker, caller: Caller, depth: Depth) -> u32 {
         let python = Python::of_this_thread();
         let (most_native, most_python) = depth.limits(python.is_some());
         let (mut hash, mut native_count, mut python_count) = (0, 0, 0);
-        let mut whole = self.walk(thread, caller, most_native, |frame| {
+        let mut whole = self.walk(walker, caller, most_native, |frame| {
             hash = mix(hash, frame.return_address);
             native_count += 1;
         });
@@ -68,31 +97,31 @@ impl Probe {
             });
         }
         let write = || {
-            let arena = &self.shared().arena;
+            let arena = &self.store.shared.arena;
             let detail = native_count as u32 | if whole { 0 } else { CUT };
             let Some((id, body)) = arena.reserve(native_count + 2 * python_count, detail, SPARE_WORDS) else {
-                self.shared().header.kept.dropped_stacks.add(1);
+                self.store.shared.header.kept.dropped_stacks.add(1);
                 return None;
             };
             let mut places = body.iter();
             let mut put = |word| _ = places.next().map(|place| place.set(word));
-            self.walk(thread, caller, native_count, |frame| put(frame.word()));
+            self.walk(walker, caller, native_count, |frame| put(frame.word()));
             if let Some(python) = python {
-                python.walk(python_count, |frame| frame.describe(self).words().into_iter().for_each(&mut put));
+                python.walk(python_count, |frame| frame.describe(&self.store).words().into_iter().for_each(&mut put));
             }
             Some(id.into())
         };
-        self.interned.stacks.get_or(hash | 1, write).unwrap_or(0) as u32
+        self.ids.get_or(hash | 1, write).unwrap_or(0) as u32
     }
 
     /// Says whether it reached the thread's entry point. It reads nothing outside the thread's own stack.
     #[inline(always)]
-    fn walk(&self, thread: &Thread, mut at: Caller, most: usize, mut visit: impl FnMut(NativeFrame)) -> bool {
-        let [low, high] = thread.stack.get();
+    fn walk(&self, walker: &Walker, mut at: Caller, most: usize, mut visit: impl FnMut(NativeFrame)) -> bool {
+        let [low, high] = walker.bounds.get();
         // A coroutine runs on a stack whose end we do not know.
         let high = if (low..high).contains(&at.sp) { high } else { 0 };
         for depth in 0..most {
-            let recent = &thread.recent_rules[depth % thread.recent_rules.len()];
+            let recent = &walker.recent_rules[depth % walker.recent_rules.len()];
             if recent.get().0 != at.pc {
                 recent.set((at.pc, self.rule(at.pc)));
             }
@@ -126,7 +155,7 @@ impl Probe {
             self.list_module(object, object.segment_at(address)?);
             Some(cfi::rule(object, address))
         };
-        os::find_object(learn).flatten().unwrap_or(Rule::UNKNOWN)
+        objects::find(learn).flatten().unwrap_or(Rule::UNKNOWN)
     }
 
     /// The list lets a client name frames after the library is unloaded or the process has ended.
@@ -134,12 +163,12 @@ impl Probe {
         let start = object.bias.wrapping_add(segment.address);
         // SAFETY: the loader's name for the object.
         let name = unsafe { os::c_bytes(object.name) };
-        self.list_once(&self.shared().header.kept.modules, mix(start, super::intern::hash(name)), || {
+        self.store.list_once(&self.store.shared.header.kept.modules, mix(start, store::hash(name)), || {
             let mut resolved = Text::<4097>::of(&[]);
             let given = if name.is_empty() { c"/proc/self/exe".as_ptr() } else { object.name };
             // SAFETY: the buffer holds PATH_MAX bytes, and the result is null or points into it.
             let path = unsafe { os::c_bytes(os::realpath(given, resolved.as_ptr())) };
-            let path = self.text(if path.is_empty() { name } else { path }).into();
+            let path = self.store.text(if path.is_empty() { name } else { path }).into();
             [start, start.wrapping_add(segment.size), segment.offset, path, cfi::build_id(object)]
         });
     }

@@ -4,9 +4,9 @@ use core::ffi::c_char;
 
 use super::layout::Layout;
 use super::line_table;
-use crate::inside::Probe;
 use crate::inside::cache::SPREAD;
 use crate::inside::library::{Library, Once};
+use crate::inside::store::Store;
 use crate::os::{self, Text};
 use crate::shared::arena::PythonFrame;
 
@@ -148,8 +148,8 @@ impl Frame {
         place ^ word(name, layout.object_body + 8) ^ contents
     }
 
-    pub fn describe(&self, probe: &Probe) -> PythonFrame {
-        let text = |offset| probe.text(self.string(word(self.code, offset)).as_bytes());
+    pub fn describe(&self, store: &Store) -> PythonFrame {
+        let text = |offset| store.text(self.string(word(self.code, offset)).as_bytes());
         let (function, file) = (text(self.layout.code_name), text(self.layout.code_file));
         PythonFrame { function, file, line: self.line().unwrap_or(0), is_entry: self.is_entry }
     }
