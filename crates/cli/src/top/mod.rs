@@ -2,6 +2,7 @@
 
 mod screen;
 mod tables;
+mod terminal;
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -12,10 +13,10 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use capture::sampler::Sampler;
 use model::recording::Reader;
-use ratatui::DefaultTerminal;
-use ratatui::crossterm::event::{self, Event};
+use ratatui::crossterm::event::Event;
 use screen::{Answer, Screen};
 use sys::signals;
+use terminal::Terminal;
 
 use crate::record::sampling::Sampling;
 use crate::{duration, output};
@@ -69,9 +70,11 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let mut sampler = Sampler::attach(&targets, arguments.sampling.options(false), Pipe(&buffer))?;
     sampler.flush_every(REFRESH);
     let mut reader = Reader::new(Pipe(&buffer))?;
-    let mut terminal = ratatui::try_init().context("cannot take over the terminal")?;
+    let mut terminal = Terminal::take_over().context("cannot take over the terminal")?;
     let outcome = show(&mut terminal, &mut sampler, &mut reader, arguments.window);
-    let _ = ratatui::try_restore();
+    // A terminal that has closed is no failure, and nobody is left to tell.
+    let outcome = if terminal.is_over() { Ok(Outcome::Quit) } else { outcome };
+    drop(terminal);
     // When the target exits or the time is up, the last view is left behind as text.
     if outcome? == Outcome::Ended {
         let (profile, tree) = (&reader.profile, analysis::profile::CallTree::new(&reader.profile, None, false));
@@ -87,13 +90,13 @@ enum Outcome {
 }
 
 fn show(
-    terminal: &mut DefaultTerminal,
+    terminal: &mut Terminal,
     sampler: &mut Sampler<Pipe>,
     reader: &mut Reader<Pipe>,
     window: Duration,
 ) -> anyhow::Result<Outcome> {
     let (mut screen, mut is_stale) = (Screen::default(), true);
-    while !signals::asked_to_finish() {
+    while !terminal.is_over() {
         let goes_on = sampler.step(Duration::ZERO)?;
         if !goes_on {
             sampler.finish()?;
@@ -113,9 +116,9 @@ fn show(
         } else if has_news || std::mem::take(&mut is_stale) {
             terminal.draw(|frame| screen.draw(frame))?;
         }
-        if event::poll(KEY_PATIENCE)? {
+        if let Some(event) = terminal.event(KEY_PATIENCE)? {
             is_stale = true;
-            let Event::Key(key) = event::read()? else { continue };
+            let Event::Key(key) = event else { continue };
             match screen.press(key) {
                 Answer::Quit => break,
                 Answer::Reset => {

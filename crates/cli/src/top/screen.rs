@@ -4,7 +4,7 @@ use analysis::profile::CallTree;
 use model::profile::{Kind, Profile};
 use ratatui::Frame;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
-use ratatui::layout::{Constraint, Layout};
+use ratatui::layout::{Constraint, Layout, Size};
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Paragraph, Row, Table, Tabs, Wrap};
@@ -16,6 +16,8 @@ use super::tables::{self, View};
 const VIEWS: [(View, &str); 3] = [(View::Functions, "Functions"), (View::Calls, "Calls"), (View::Threads, "Threads")];
 const BAR: usize = 10;
 const PAGE: usize = 20;
+/// The tabs, the table's header, one row and the keys.
+const SMALLEST: Size = Size::new(10, 4);
 
 #[derive(Default)]
 pub struct Screen {
@@ -80,10 +82,15 @@ impl Screen {
         let safe = |text: &str| Text(text).to_string();
         let mut heading = vec![Line::from(safe(&self.title)).bold(), Line::from(safe(&self.facts))];
         heading.extend(self.notice.as_deref().map(|notice| Line::from(safe(notice)).yellow()));
-        let height = heading.iter().map(|line| line.width().div_ceil(frame.area().width.max(1).into())).sum::<usize>();
+        let area = frame.area();
+        if area.width < SMALLEST.width || area.height < SMALLEST.height {
+            return frame.render_widget(Paragraph::new("The terminal is too small. q quits."), area);
+        }
+        let height = heading.iter().map(|line| line.width().div_ceil(area.width.into())).sum::<usize>() + 1;
+        // The heading gives way to the table.
+        let height = height.min((area.height - SMALLEST.height).into()) as u16;
         let [head, tabs, body, foot] =
-            Layout::vertical([Constraint::Length(height as u16 + 1), 1.into(), Constraint::Fill(1), 1.into()])
-                .areas(frame.area());
+            Layout::vertical([Constraint::Length(height), 1.into(), Constraint::Fill(1), 1.into()]).areas(area);
         frame.render_widget(Paragraph::new(heading).wrap(Wrap { trim: false }), head);
         frame.render_widget(Tabs::new(VIEWS.map(|view| view.1)).select(self.view), tabs);
         let keys = match (self.is_typing || !self.filter.is_empty(), self.is_frozen) {
@@ -139,4 +146,28 @@ impl Screen {
 fn bar(share: f64) -> String {
     let eighths = (share * (8 * BAR) as f64).round() as usize;
     "█".repeat(eighths / 8) + ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8]
+}
+
+#[cfg(test)]
+mod tests {
+    use ratatui::Terminal;
+    use ratatui::backend::TestBackend;
+
+    use super::*;
+
+    #[test]
+    fn every_size_shows_a_row_or_says_why_not() {
+        let mut with_samples = Screen::default();
+        with_samples.update(&Profile::from_folded(&b"main;work 3\n"[..]).unwrap());
+        for (mut screen, row) in [(Screen::default(), "No samples"), (with_samples, "work")] {
+            for (width, height) in (0..9).flat_map(|height| [0, 1, 9, 10, 11, 40].map(|width| (width, height))) {
+                let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
+                terminal.draw(|frame| screen.draw(frame)).unwrap();
+                if width == 40 && height > 0 {
+                    let shown = terminal.backend().to_string();
+                    assert!(shown.contains(if height < 4 { "too small" } else { row }), "{shown}");
+                }
+            }
+        }
+    }
 }

@@ -66,3 +66,12 @@ fn record_shows_progress_until_ctrl_c() {
     let screen = terminal.wait_for("status 0");
     assert!(screen.contains("to stallscope.data") && !screen.contains("Ctrl-C finishes"), "{screen}");
 }
+
+#[test]
+fn top_ends_when_its_terminal_closes_or_stalls() {
+    let job = Target::spawn(Command::new("sleep").arg("600"));
+    let mut trials = Command::new("/usr/bin/python3");
+    trials.arg(repository("tests/programs/wrappers/terminals.py")).args([BINARY, "top", &job.pid()]);
+    let endings = "closed 0\nclosed under nohup 0\nhalf a key 0\ntwo rows 0\nstalled 0\n";
+    assert_eq!(succeed(&mut trials), endings);
+}
