@@ -63,7 +63,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         )?;
         writeln!(out, "\n$ stallscope why {pid}")
     })?;
-    let snapshot = Dumper::new(why::options(target::WATCH)).dump(&[Target::process(pid)]);
+    let snapshot = Dumper::new(target::watching(target::WATCH)).dump(&[Target::process(pid)]);
     if !snapshot.processes.is_empty() {
         why::show(&snapshot, false, false)?;
     }

@@ -58,11 +58,12 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         When::All => Pause::All,
     };
     let Arguments { targets, files, tree, locals, timeout, json, all, .. } = arguments;
+    let destination = files.destination(&targets, None)?;
     // A snapshot is for `why` as well, which needs to know what moves.
     let is_whole = |target: &Target| !matches!(target, Target::Live(live) if live.threads != Selection::default());
-    let watch = (files.save.is_some() && pause != Pause::All && targets.iter().all(is_whole)).then_some(target::WATCH);
+    let watch = (destination.is_some() && pause != Pause::All && targets.iter().all(is_whole)).then_some(target::WATCH);
     let parts = target::read(&targets, Options { pause, locals, tree, timeout, watch, ..Options::default() }, &files)?;
-    target::present(parts, &files, !json, |snapshot| match json {
+    target::present(parts, destination, !json, |snapshot| match json {
         true => output::json(snapshot),
         false => output::styled(|out| report::dump::write(snapshot, all, out)),
     })

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use capture::dump::{Dumper, Options, Pause};
 
-use crate::output;
+use crate::{output, wrapper};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -26,7 +26,7 @@ pub struct Arguments {
 pub fn run(Arguments { pid, json, all }: Arguments) -> anyhow::Result<ExitCode> {
     // Saying which symbols there are should not download those of every library.
     let dumper = Dumper::new(Options { pause: Pause::Never, download: false, ..Options::default() });
-    let inspection = dumper.inspect(pid).with_context(|| format!("pid {pid}"))?;
+    let inspection = dumper.inspect(wrapper::job_of(pid)).with_context(|| format!("pid {pid}"))?;
     match json {
         true => output::json(&inspection)?,
         false => output::styled(|out| report::inspection::write(&inspection, all, out))?,

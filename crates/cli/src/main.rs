@@ -2,6 +2,7 @@
 
 mod cluster;
 mod demo;
+mod destination;
 mod diff;
 mod doctor;
 mod dump;
@@ -20,6 +21,7 @@ mod target;
 mod top;
 mod watchdog;
 mod why;
+mod wrapper;
 
 use std::process::ExitCode;
 

@@ -5,6 +5,8 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 
+use crate::destination::{Destination, Rules};
+
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  stallscope man ~/.local/share/man/man1 && man stallscope-why")]
 pub struct Arguments {
@@ -14,9 +16,8 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments, command: clap::Command) -> anyhow::Result<ExitCode> {
     let folder = arguments.folder;
-    std::fs::create_dir_all(&folder)
-        .and_then(|()| write(&built(command), &folder))
-        .with_context(|| format!("cannot write the pages to {}", folder.display()))?;
+    std::fs::create_dir_all(&folder).with_context(|| format!("cannot write the pages to {}", folder.display()))?;
+    write(&built(command), &folder)?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -26,7 +27,7 @@ fn built(command: clap::Command) -> clap::Command {
     command
 }
 
-fn write(command: &clap::Command, folder: &std::path::Path) -> std::io::Result<()> {
+fn write(command: &clap::Command, folder: &std::path::Path) -> anyhow::Result<()> {
     // The generator would run the examples together as one paragraph.
     let examples = command.get_after_long_help().or(command.get_after_help()).map(ToString::to_string);
     let page = clap_mangen::Man::new(command.clone().after_help(None).after_long_help(None))
@@ -41,6 +42,6 @@ fn write(command: &clap::Command, folder: &std::path::Path) -> std::io::Result<(
         }
         text.extend(b".fi\n");
     }
-    std::fs::write(folder.join(page.get_filename()), text)?;
+    Destination::check(&folder.join(page.get_filename()), Rules::default())?.write(|out| out.write_all(&text))?;
     command.get_subcommands().filter(|inner| !inner.is_hide_set()).try_for_each(|inner| write(inner, folder))
 }

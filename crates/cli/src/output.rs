@@ -1,6 +1,7 @@
 //! Results to stdout, everything else to stderr.
 
 use std::io::{self, BufWriter, ErrorKind, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Context;
 use report::terminal::{ALARM, CAUTION, Text};
@@ -9,14 +10,28 @@ use serde::Serialize;
 /// The exit status when something that was asked for could not be read, and the rest is reported.
 pub const PARTIAL: u8 = 3;
 
+static IS_STDOUT_TAKEN: AtomicBool = AtomicBool::new(false);
+
+/// A file is being written to stdout, so results go to stderr from now on.
+pub fn leave_stdout() {
+    IS_STDOUT_TAKEN.store(true, Ordering::Relaxed);
+}
+
 /// Writes text for a person, in colour on a terminal only.
 pub fn styled(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
-    deliver(anstream::stdout().lock(), write)
+    match IS_STDOUT_TAKEN.load(Ordering::Relaxed) {
+        true => deliver(anstream::stderr().lock(), write),
+        false => deliver(anstream::stdout().lock(), write),
+    }
 }
 
 /// Writes bytes as they are.
 pub fn plain(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
-    deliver(io::stdout().lock(), write)
+    deliver(results(), write)
+}
+
+fn results() -> Box<dyn Write> {
+    if IS_STDOUT_TAKEN.load(Ordering::Relaxed) { Box::new(io::stderr().lock()) } else { Box::new(io::stdout().lock()) }
 }
 
 /// Writes one JSON document: `schema`, then the fields of `body`.
@@ -27,8 +42,7 @@ pub fn json(body: &impl Serialize) -> anyhow::Result<()> {
         #[serde(flatten)]
         body: &'a T,
     }
-    let stdout = BufWriter::with_capacity(1 << 16, io::stdout().lock());
-    finish(stdout, |out| {
+    finish(BufWriter::with_capacity(1 << 16, results()), |out| {
         serde_json::to_writer(&mut *out, &Document { schema: model::SCHEMA, body })?;
         out.write_all(b"\n")
     })
@@ -44,6 +58,11 @@ fn finish<W: Write>(mut out: W, write: impl FnOnce(&mut W) -> io::Result<()>) ->
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         result => result.context("cannot write the result"),
     }
+}
+
+/// Ends the process as clap does, for what clap cannot check.
+pub fn wrong_usage(message: &str) -> ! {
+    clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, format!("{message}\n")).exit()
 }
 
 pub fn note(message: &str) {

@@ -1,20 +1,18 @@
 //! `stallscope run`: starts a program with the GPU probe loaded.
 
 use std::ffi::OsString;
-use std::io::ErrorKind;
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, ensure};
 
 use crate::gpu::library;
-use crate::{output, watchdog};
+use crate::{output, watchdog, wrapper};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
 The command takes this process's place, so it has the same pid, signals and exit status. Its children get the probe too.
-With --watchdog it is a child instead, and signals are passed on to it.
+With --watchdog it gets a pid of its own, and this process stands in for it.
 
 Examples:
   stallscope run -- torchrun --nproc-per-node 8 train.py
@@ -52,19 +50,15 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     if let Some(folder) = &arguments.oom_dir {
         let folder = folder.canonicalize().with_context(|| format!("cannot use --oom-dir {}", folder.display()))?;
         ensure!(folder.is_dir(), "--oom-dir {} is not a folder", folder.display());
+        ensure!(sys::streams::may_write(&folder), "cannot write to --oom-dir {}", folder.display());
         command.env("STALLSCOPE_OOM_DIR", folder);
     }
     if arguments.private_stream {
         command.env("STALLSCOPE_PRIVATE_STREAM", "1");
     }
-    let error = match arguments.watchdog.prepare()? {
-        Some(watchdog) => match command.spawn() {
-            Ok(job) => return watchdog.accompany(job),
-            Err(error) => error,
-        },
-        None => command.exec(),
+    let started = match arguments.watchdog.prepare()? {
+        Some(watchdog) => watchdog.accompany(wrapper::start(command)?),
+        None => Err(sys::launch::exec(&mut command)),
     };
-    output::error(&format!("cannot run {}: {error}", program.display()));
-    // As a shell has it.
-    Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }))
+    Ok(started.map_or_else(|error| wrapper::refused("run", program, &error), |()| ExitCode::SUCCESS))
 }

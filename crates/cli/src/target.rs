@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -12,10 +12,16 @@ use capture::dump::{self, Dumper, Options, Selection};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use model::Snapshot;
 
-use crate::{output, save, stored};
+use crate::destination::Destination;
+use crate::{output, save, stored, wrapper};
 
 /// How long live processes are watched, to tell which threads move. A thread that wakes once a second must be seen to.
 pub const WATCH: Duration = Duration::from_millis(1020);
+
+/// What a verdict needs: the whole tree, watched for this long.
+pub fn watching(duration: Duration) -> Options {
+    Options { tree: true, watch: Some(duration), ..Options::default() }
+}
 
 const MOST_FAILURES: usize = 20;
 const STATES: &str = "RSDTtZXIP";
@@ -63,12 +69,27 @@ fn selection(list: &str) -> Option<Selection> {
 /// The options about files that `dump` and `why` share.
 #[derive(Default, clap::Args)]
 pub struct Files {
-    /// Also write a snapshot, which dump and why can open anywhere
+    /// Also write a snapshot, which dump and why can open anywhere; - is standard output
     #[arg(long, value_name = "FILE")]
-    pub save: Option<PathBuf>,
+    save: Option<PathBuf>,
+    /// Replace FILE even if it is an input, a recording or a core
+    #[arg(long)]
+    force: bool,
     /// Look for a core file's binaries in this folder, such as a container's image
     #[arg(long, value_name = "FOLDER")]
     sysroot: Option<PathBuf>,
+}
+
+impl Files {
+    /// Where the snapshot is to go. `also_read` is any input besides the targets.
+    pub fn destination(&self, targets: &[Target], also_read: Option<&Path>) -> anyhow::Result<Option<Destination>> {
+        let files = targets.iter().filter_map(|target| match target {
+            Target::File(path) => Some(path.as_path()),
+            Target::Live(_) => None,
+        });
+        let inputs = files.chain(also_read).map(PathBuf::from).collect();
+        self.save.as_ref().map(|name| save::destination(name, self.force, inputs)).transpose()
+    }
 }
 
 /// Reads each file, and the live processes together.
@@ -76,7 +97,7 @@ pub fn read(targets: &[Target], options: Options, files: &Files) -> anyhow::Resu
     let (mut live, mut paths) = (Vec::new(), Vec::new());
     for target in targets {
         match target {
-            Target::Live(target) => live.push(target.clone()),
+            Target::Live(target) => live.extend(wrapper::unwrapped(target, options.tree)),
             Target::File(path) => paths.push(path.clone()),
         }
     }
@@ -94,7 +115,7 @@ pub fn read(targets: &[Target], options: Options, files: &Files) -> anyhow::Resu
 /// Merges the parts into one job, saves it if asked, and shows it. Text goes on with what moved between the parts.
 pub fn present(
     parts: Vec<Snapshot>,
-    files: &Files,
+    destination: Option<Destination>,
     is_text: bool,
     show: impl FnOnce(&Snapshot) -> anyhow::Result<()>,
 ) -> anyhow::Result<ExitCode> {
@@ -103,7 +124,7 @@ pub fn present(
         anyhow::ensure!(!job.failures.is_empty(), "the snapshot holds no process");
         return Ok(report_failures(&job));
     }
-    let saved = files.save.as_ref().map_or(Ok(()), |path| save::snapshot(path, &job));
+    let saved = destination.map_or(Ok(()), |destination| save::snapshot(&destination, &job));
     show(&job)?;
     if is_text && !earlier.is_empty() {
         let repeated: HashSet<_> = earlier.iter().map(|process| (&process.host, process.pid)).collect();

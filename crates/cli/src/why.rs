@@ -41,13 +41,10 @@ pub struct Arguments {
     cluster: cluster::Arguments,
 }
 
-pub fn options(watch: Duration) -> Options {
-    Options { tree: true, watch: Some(watch), ..Options::default() }
-}
-
 pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let Arguments { mut targets, json, all, locals, files, duration, timeout, cluster } = arguments;
-    let options = Options { locals, timeout, ..options(duration.unwrap_or(target::WATCH)) };
+    let options = Options { locals, timeout, ..target::watching(duration.unwrap_or(target::WATCH)) };
+    let destination = files.destination(&targets, cluster.hostfile())?;
     let parts = match cluster.is_remote() {
         true => vec![cluster.gather(&targets, &options)?],
         false => {
@@ -57,7 +54,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
             target::read(&targets, options, &files)?
         }
     };
-    target::present(parts, &files, !json, |snapshot| show(snapshot, json, all))
+    target::present(parts, destination, !json, |snapshot| show(snapshot, json, all))
 }
 
 pub fn show(snapshot: &Snapshot, json: bool, all: bool) -> anyhow::Result<()> {

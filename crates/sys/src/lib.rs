@@ -15,6 +15,7 @@ mod pthread_mutex;
 pub mod ptrace;
 mod result;
 pub mod signals;
+pub mod streams;
 mod unix_peer;
 
 pub use memory::RemoteMemory;

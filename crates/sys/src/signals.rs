@@ -1,55 +1,84 @@
 //! Turning the signals that would end this process into a request to finish.
 
-use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+/// The signals by which a user, a scheduler or a closed terminal asks a process to end.
+pub(crate) const ENDING: [i32; 3] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
 
 static ASKED: AtomicBool = AtomicBool::new(false);
-static HEIR: AtomicI32 = AtomicI32::new(0);
 
 /// From now on SIGINT, SIGTERM and SIGHUP only set [`asked_to_finish`], and a file that is too large fails its write.
 pub fn catch() {
-    [libc::SIGINT, libc::SIGTERM, libc::SIGHUP].into_iter().for_each(handle);
-    // SAFETY: ignoring a signal runs no code.
-    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+    ENDING.into_iter().for_each(handle);
+    Set::of(ENDING).unblock();
+    fail_large_writes();
 }
 
-/// The same for the signals by which a scheduler or a user asks a job to checkpoint or to print its state.
-pub fn catch_requests() {
-    [libc::SIGUSR1, libc::SIGUSR2, libc::SIGQUIT].into_iter().for_each(handle);
-}
-
-fn handle(signal: i32) {
-    // SAFETY: zeroes are a valid `sigaction`, and the handler does only what is safe in one.
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal, std::ptr::null(), &mut action);
-        // Under nohup, a hangup is to change nothing.
-        if signal != libc::SIGHUP || action.sa_sigaction != libc::SIG_IGN {
-            action.sa_sigaction = on_signal as *const () as usize;
-            action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
-            libc::sigaction(signal, &action, std::ptr::null_mut());
-        }
-    }
+/// From now on a write past `ulimit -f` fails, where it would have killed us.
+pub fn fail_large_writes() {
+    set_ignored(libc::SIGXFSZ, true);
 }
 
 pub fn asked_to_finish() -> bool {
     ASKED.load(Ordering::Relaxed)
 }
 
-/// Passes the caught signals on to this child, which we stand in for. Call it with `None` once that has exited.
-pub fn pass_on_to(child: Option<u32>) {
-    HEIR.store(child.unwrap_or(0) as i32, Ordering::Relaxed);
+fn handle(signal: i32) {
+    extern "C" fn on_signal(_: i32) {
+        ASKED.store(true, Ordering::Relaxed);
+    }
+    // Under nohup, a hangup is to change nothing.
+    if signal != libc::SIGHUP || !is_ignored(signal) {
+        // SAFETY: the handler does only what is safe in one. The C library asks for system calls to be restarted.
+        unsafe { libc::signal(signal, on_signal as *const () as usize) };
+    }
 }
 
-extern "C" fn on_signal(signal: i32, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
-    ASKED.store(true, Ordering::Relaxed);
-    let heir = HEIR.load(Ordering::Relaxed);
-    // SAFETY: the kernel passes a valid `info`, and these calls are safe in a handler.
+pub(crate) fn is_ignored(signal: i32) -> bool {
+    // SAFETY: zeroes are a valid `sigaction`, and the call only fills it in.
     unsafe {
-        // The terminal signals the whole group, so the child has that one already.
-        if heir > 0 && (*info).si_code != libc::SI_KERNEL && (*info).si_pid() != heir {
-            let error = *libc::__errno_location();
-            libc::kill(heir, signal);
-            *libc::__errno_location() = error;
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action);
+        action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// Ignores the signal, or gives it its default action.
+pub(crate) fn set_ignored(signal: i32, is_ignored: bool) {
+    // SAFETY: neither runs any code of ours.
+    unsafe { libc::signal(signal, if is_ignored { libc::SIG_IGN } else { libc::SIG_DFL }) };
+}
+
+/// A set of signals. Its methods change the mask of the calling thread, and return the mask as it was.
+#[derive(Clone, Copy)]
+pub(crate) struct Set(pub libc::sigset_t);
+
+impl Set {
+    pub fn of(signals: impl IntoIterator<Item = i32>) -> Self {
+        // SAFETY: zeroes are the empty set, and `sigaddset` refuses a number that does not fit.
+        unsafe {
+            let mut set = std::mem::zeroed();
+            signals.into_iter().for_each(|signal| _ = libc::sigaddset(&mut set, signal));
+            Self(set)
         }
+    }
+
+    pub fn all() -> Self {
+        Self::of(1..=libc::SIGRTMAX())
+    }
+
+    pub fn block_only(self) -> Self {
+        self.apply(libc::SIG_SETMASK)
+    }
+
+    pub fn unblock(self) -> Self {
+        self.apply(libc::SIG_UNBLOCK)
+    }
+
+    fn apply(self, how: i32) -> Self {
+        let mut before = Self::of([]);
+        // SAFETY: both sets are valid.
+        unsafe { libc::pthread_sigmask(how, &self.0, &mut before.0) };
+        before
     }
 }

@@ -8,7 +8,7 @@ use model::{Failure, Snapshot, snapshot_file};
 use serde::{Deserialize, Serialize};
 
 use super::select::Selection;
-use crate::{output, why};
+use crate::{output, target, wrapper};
 
 /// Stands before the snapshot, since login scripts print greetings on the same stream.
 const MARK: &[u8] = b"\nstallscope answers:\n";
@@ -58,13 +58,14 @@ pub fn run(Arguments { request }: Arguments) -> anyhow::Result<ExitCode> {
 }
 
 fn look(request: &Request) -> anyhow::Result<Snapshot> {
-    let mut targets: Vec<Target> = request.pids.iter().copied().map(Target::process).collect();
+    let mut targets: Vec<Target> =
+        request.pids.iter().flat_map(|&pid| wrapper::unwrapped(&Target::process(pid), true)).collect();
     if targets.is_empty() || request.selection.is_given() {
         targets.extend(request.selection.roots()?);
     }
     // The other half of the time is for reaching this host, and for the way back.
     let timeout = Duration::from_millis(request.deadline_ms.saturating_sub(request.watch_ms) / 2);
-    let options = why::options(Duration::from_millis(request.watch_ms));
+    let options = target::watching(Duration::from_millis(request.watch_ms));
     Ok(Dumper::new(Options { locals: request.locals, timeout, ..options }).dump(&targets))
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 
@@ -31,7 +31,11 @@ impl Host {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Hosts(pub Vec<Host>);
+pub struct Hosts {
+    pub list: Vec<Host>,
+    /// The hostfile that they came from.
+    pub file: Option<PathBuf>,
+}
 
 /// The value of `--hosts`: a list, `@FILE`, or the path of a file that exists.
 pub fn parse(argument: &str) -> Result<Hosts, String> {
@@ -53,7 +57,7 @@ fn read_file(path: &str) -> anyhow::Result<Hosts> {
     let mut text = String::new();
     std::fs::File::open(path)?.take(LARGEST_FILE + 1).read_to_string(&mut text).context("it must be UTF-8 text")?;
     ensure!(text.len() as u64 <= LARGEST_FILE, "it is larger than 16 MiB");
-    from_file(&text)
+    Ok(Hosts { file: Some(path.into()), ..from_file(&text)? })
 }
 
 /// One host or list to a line, as Open MPI, MPICH, DeepSpeed and pdsh write them.
@@ -80,7 +84,7 @@ fn distinct(mut hosts: Vec<Host>) -> anyhow::Result<Hosts> {
     let mut seen = HashSet::new();
     hosts.retain(|host| seen.insert(host.0.to_ascii_lowercase()));
     ensure!(!hosts.is_empty(), "it names no host");
-    Ok(Hosts(hosts))
+    Ok(Hosts { list: hosts, file: None })
 }
 
 fn add_list(list: &str, hosts: &mut Vec<Host>) -> anyhow::Result<()> {
@@ -130,7 +134,7 @@ mod tests {
     use super::*;
 
     fn names(hosts: anyhow::Result<Hosts>) -> String {
-        hosts.unwrap().0.iter().map(Host::name).collect::<Vec<_>>().join(" ")
+        hosts.unwrap().list.iter().map(Host::name).collect::<Vec<_>>().join(" ")
     }
 
     #[test]
@@ -160,7 +164,7 @@ mod tests {
 
         #[test]
         fn any_text_gives_safe_names_or_an_error(text in r"([a0-9é,:=#;$ \r\n-]|\[[0-9](-[0-9])?\]|\[|\]){0,12}") {
-            for host in from_file(&text).into_iter().chain(from_list(&text)).flat_map(|hosts| hosts.0) {
+            for host in from_file(&text).into_iter().chain(from_list(&text)).flat_map(|hosts| hosts.list) {
                 prop_assert!(!host.0.starts_with('-') && !host.0.contains([';', '$', ' ', '[', '#', '\n']));
             }
         }

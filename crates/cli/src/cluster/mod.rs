@@ -7,6 +7,7 @@ mod select;
 mod slurm;
 
 use std::collections::HashSet;
+use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -78,6 +79,10 @@ impl Arguments {
         self.hosts.is_some() || self.slurm_job.is_some()
     }
 
+    pub fn hostfile(&self) -> Option<&Path> {
+        self.hosts.as_ref()?.file.as_deref()
+    }
+
     /// One snapshot of the job, with a failure for each host that gave none.
     pub fn gather(&self, targets: &[Target], options: &Options) -> anyhow::Result<Snapshot> {
         let pid = |target: &Target| match target {
@@ -97,7 +102,7 @@ impl Arguments {
             deadline_ms: timeout.as_millis() as u64,
         };
         let nodes = self.slurm_job.as_ref().map(|job| slurm::nodes(job, deadline)).transpose()?.unwrap_or_default();
-        let listed = self.hosts.iter().flat_map(|hosts| &hosts.0);
+        let listed = self.hosts.iter().flat_map(|hosts| &hosts.list);
         let hosts: Vec<&Host> = listed.chain(nodes.iter().map(|node| &node.host)).collect();
         let command = |index: usize| match nodes.get(index) {
             Some(node) => self.through_slurm(node, request.clone()),

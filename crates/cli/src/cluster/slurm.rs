@@ -47,7 +47,7 @@ fn from_listing(job: &str, listing: &str) -> anyhow::Result<Vec<Node>> {
         match line.split_whitespace().collect::<Vec<_>>()[..] {
             [id, "RUNNING", list] => {
                 let job = id.parse().with_context(|| format!("squeue printed `{line}`"))?;
-                nodes.extend(hosts::from_list(list)?.0.into_iter().map(|host| Node { host, job }));
+                nodes.extend(hosts::from_list(list)?.list.into_iter().map(|host| Node { host, job }));
             }
             [_, state, ..] => other_state = state,
             _ => {}

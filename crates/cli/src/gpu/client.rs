@@ -8,7 +8,7 @@ use capture::dump::tree::descendants;
 use capture::gpu::{Error, LIBRARY, Probe, has_library};
 use capture::space::Modules;
 
-use crate::output;
+use crate::{output, wrapper};
 
 /// How often a client empties its buffer.
 pub const POLL: Duration = Duration::from_millis(2);
@@ -18,6 +18,7 @@ const LOADING: Duration = Duration::from_millis(300);
 /// The probe of this process or, for a shell or a launcher, of the one process under it that uses a GPU. Nothing if
 /// the probe is loaded and has not been used yet.
 pub fn find(pid: u32, modules: &Arc<Modules>) -> anyhow::Result<Option<Probe>> {
+    let pid = wrapper::job_of(pid);
     let error = match Probe::open(pid, modules) {
         Err(error @ (Error::Unused(_) | Error::NotLoaded(_))) => error,
         result => return Ok(Some(result?)),
@@ -68,8 +69,4 @@ pub fn soon_has_probe(pid: u32) -> bool {
 
 pub fn is_over(deadline: Option<Instant>) -> bool {
     sys::signals::asked_to_finish() || deadline.is_some_and(|deadline| Instant::now() >= deadline)
-}
-
-pub fn wrong_usage(message: &str) -> ! {
-    clap::Error::raw(clap::error::ErrorKind::MissingRequiredArgument, format!("{message}\n")).exit()
 }

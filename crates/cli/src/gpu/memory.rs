@@ -2,18 +2,18 @@
 
 use std::fs::File;
 use std::io::BufReader;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
-use capture::gpu::{Error, MemoryWatch, describe, is_failure_snapshot, open_failure_snapshot};
+use anyhow::Context;
+use capture::gpu::{Error, MemoryWatch, describe, open_failure_snapshot};
 use model::gpu::MemorySnapshot;
 use report::gpu::{memory, memory_json, torch_snapshot};
 
 use super::client::{self, POLL, is_over};
 use super::config::{self, Config};
-use super::destination::Destination;
+use crate::destination::{Destination, Rules};
 use crate::{duration, output};
 
 #[derive(clap::Args)]
@@ -37,6 +37,9 @@ pub struct Arguments {
     /// Also write the snapshot to a file: PyTorch's format for a name that ends in .pickle, and otherwise JSON
     #[arg(short, long, value_name = "FILE", visible_alias = "log-file")]
     output: Option<PathBuf>,
+    /// Replace FILE even if it is an input, a recording or a core
+    #[arg(long)]
+    force: bool,
     /// Take the duration, start time and output from a Kineto request file; flags override it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -45,11 +48,19 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let config = Config::read(arguments.config.as_deref())?;
     let duration = arguments.duration.or(config.memory_duration).or(config.duration);
-    let destination = arguments.output.or(config.output).map(|path| Destination::checked(&path)).transpose()?;
-    let snapshot = match arguments.source.to_str().and_then(|text| text.parse().ok()) {
+    let pid = arguments.source.to_str().and_then(|text| text.parse().ok());
+    let inputs = arguments.config.into_iter().chain(pid.is_none().then(|| arguments.source.clone())).collect();
+    let check = |name: PathBuf| {
+        Destination::check(
+            &name,
+            Rules { force: arguments.force, inputs, is_private: false, is_binary: is_pickle(&name) },
+        )
+    };
+    let destination = arguments.output.or(config.output).map(check).transpose()?;
+    let snapshot = match pid {
         Some(pid) => take(pid, config::delay(config.start_at_ms)?, duration)?,
         None if duration.is_some() => {
-            client::wrong_usage("a file is of one moment, so it cannot be watched for a duration")
+            output::wrong_usage("a file is of one moment, so it cannot be watched for a duration")
         }
         None => {
             let read = || anyhow::Ok(open_failure_snapshot(BufReader::new(File::open(&arguments.source)?))?);
@@ -88,19 +99,14 @@ pub fn take(pid: u32, delay: Duration, duration: Option<Duration>) -> anyhow::Re
     Ok(watch.finish())
 }
 
+fn is_pickle(name: &Path) -> bool {
+    let extension = name.extension().unwrap_or_default().to_ascii_lowercase();
+    extension == "pickle" || extension == "pkl"
+}
+
 pub fn save(destination: &Destination, snapshot: &MemorySnapshot) -> anyhow::Result<()> {
-    let path = &destination.0;
-    let mut start = [0; 8];
-    if path.is_file() && File::open(path).and_then(|mut file| std::io::Read::read_exact(&mut file, &mut start)).is_ok()
-    {
-        ensure!(
-            !is_failure_snapshot(&start),
-            "{} holds a failed allocation's snapshot; give -o another name",
-            path.display()
-        );
-    }
-    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-    match extension == "pickle" || extension == "pkl" {
+    let path = destination.name();
+    match is_pickle(path) {
         true => destination.write(|out| torch_snapshot::write(out, snapshot))?,
         false => destination.write(|out| memory_json::write(out, snapshot))?,
     }

@@ -14,8 +14,8 @@ use report::terminal::count;
 
 use super::client::{self, POLL, is_over};
 use super::config::{self, Config};
-use super::destination::Destination;
 use super::memory;
+use crate::destination::{Destination, Rules};
 use crate::{duration, output};
 
 /// Kineto's.
@@ -44,6 +44,9 @@ pub struct Arguments {
     /// The file to write; with several processes or --tree, each gets _PID before the extension
     #[arg(short, long, value_name = "FILE", visible_alias = "log-file")]
     output: Option<PathBuf>,
+    /// Replace FILE even if it is an input, a recording or a core
+    #[arg(long)]
+    force: bool,
     /// Start at this time, in milliseconds since 1970, so that hosts trace together
     #[arg(long, value_name = "MS")]
     profile_start_time: Option<u64>,
@@ -76,16 +79,17 @@ struct Session {
 pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let config = Config::read(arguments.config.as_deref())?;
     let Some(path) = arguments.output.or(config.output) else {
-        client::wrong_usage("name the file to write with -o FILE");
+        output::wrong_usage("name the file to write with -o FILE");
     };
-    let destination = Destination::checked(&path)?;
+    let rules = Rules { force: arguments.force, inputs: arguments.config.into_iter().collect(), ..Rules::default() };
+    let destination = Destination::check(&path, rules)?;
     let asked = arguments.duration.or(arguments.duration_ms.map(|ms| Duration::from_millis(ms.into())));
     let duration = asked.or(config.duration).unwrap_or(DEFAULT_DURATION);
     let delay = config::delay(arguments.profile_start_time.or(config.start_at_ms))?;
     let is_several = arguments.tree || arguments.pids.len() > 1;
     if config.only_memory || config.also_memory {
         if is_several {
-            client::wrong_usage("a request for memory takes one process");
+            output::wrong_usage("a request for memory takes one process");
         }
         let (pid, duration) = (arguments.pids[0], config.memory_duration.unwrap_or(duration));
         if config.only_memory {
@@ -93,10 +97,17 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
             return Ok(ExitCode::SUCCESS);
         }
     }
-    let beside = config.also_memory.then(|| {
+    if config.also_memory && !destination.is_file() {
+        output::wrong_usage("a request for a trace and memory writes two files, so -o must name a file");
+    }
+    let memory_file = config.also_memory.then(|| destination.renamed(&path.with_extension("memory.pickle")));
+    let beside = memory_file.transpose()?.map(|file| {
         let (pid, duration) = (arguments.pids[0], config.memory_duration.unwrap_or(duration));
-        std::thread::spawn(move || memory::take(pid, delay, Some(duration)))
+        (file, std::thread::spawn(move || memory::take(pid, delay, Some(duration))))
     });
+    for &pid in arguments.pids.iter().filter(|_| is_several) {
+        own_file(&destination, pid)?;
+    }
 
     sys::signals::catch();
     let (start, stacks) = (Instant::now() + delay, !arguments.no_stacks && config.stacks != Some(false));
@@ -104,8 +115,8 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let mut session = Session { roots, tree, stacks, start, end, modules: Arc::default(), members: BTreeMap::new() };
     session.follow();
     let code = session.deliver(&destination, is_several)?;
-    if let Some(Ok(snapshot)) = beside.map(|thread| thread.join()) {
-        memory::save(&Destination(path.with_extension("memory.pickle")), &snapshot?)?;
+    if let Some((file, Ok(snapshot))) = beside.map(|(file, thread)| (file, thread.join())) {
+        memory::save(&file, &snapshot?)?;
     }
     Ok(code)
 }
@@ -199,8 +210,11 @@ impl Session {
                 }
                 Member::Waiting => Ok(empty(pid, self.start, self.end)),
             };
-            let own = is_several.then(|| destination.for_process(pid));
-            match trace.and_then(|trace| show_and_save(&trace, own.as_ref().unwrap_or(destination), written > 0)) {
+            let deliver = |trace| {
+                let own = if is_several { own_file(destination, pid)? } else { None };
+                show_and_save(&trace, own.as_ref().unwrap_or(destination), written > 0)
+            };
+            match trace.and_then(deliver) {
                 Ok(()) => written += 1,
                 Err(error) => {
                     output::error(&format!("{error:#}"));
@@ -224,6 +238,14 @@ impl Session {
     }
 }
 
+/// `trace.json` for process 7 is `trace_7.json`, as in dynolog. A pipe or a device takes one trace after another.
+fn own_file(all: &Destination, pid: u32) -> anyhow::Result<Option<Destination>> {
+    let mut name = all.name().file_stem().unwrap_or_default().to_owned();
+    name.push(format!("_{pid}"));
+    all.name().extension().inspect(|extension| name.extend([".".as_ref(), *extension]));
+    all.is_file().then(|| all.renamed(&all.name().with_file_name(name))).transpose()
+}
+
 fn empty(pid: u32, start: Instant, end: Instant) -> Trace {
     let started_at = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(start.elapsed());
     let (started_at_ns, duration_ns) = (started_at.as_nanos() as u64, (end - start).as_nanos() as u64);
@@ -238,5 +260,5 @@ fn show_and_save(trace: &Trace, destination: &Destination, follows_another: bool
         report::gpu::trace::write(out, trace)
     })?;
     trace.notices.iter().for_each(|notice| output::warning(notice));
-    saved.map(|()| output::note(&format!("wrote {}", destination.0.display())))
+    saved.map(|()| output::note(&format!("wrote {}", destination.name().display())))
 }

@@ -1,26 +1,23 @@
 //! `stallscope record`: where does the time go?
 
-mod destination;
+mod file;
 mod progress;
 pub mod sampling;
 
-use std::ffi::OsString;
-use std::fs::File;
-use std::io::ErrorKind;
-use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitCode};
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
 use std::time::Duration;
 
-use anyhow::Context;
-use capture::sampler::Sampler;
-use destination::Destination;
+use capture::sampler::{self, Sampler};
+use file::RecordingFile;
 use progress::Progress;
 use sampling::Sampling;
-use sys::launch::{self, Held};
+use sys::launch::{Held, Job};
 use sys::signals;
 
-use crate::output;
+use crate::destination::Growing;
+use crate::wrapper;
 
 const STEP: Duration = Duration::from_millis(200);
 
@@ -38,7 +35,7 @@ pub struct Arguments {
     /// A running process; several may be given, with commas
     #[arg(short, long, value_name = "PID", value_delimiter = ',', group = "target")]
     pid: Vec<u32>,
-    /// Where to write; {rank}, {host} and {pid} are filled in [default: stallscope.data, or the next free name]
+    /// Where to write, - for standard output; {rank}, {host} and {pid} are filled in [default: stallscope.data, or the next free name]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Replace FILE if it exists
@@ -52,60 +49,58 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    // Before our signals and limits change, so that the command inherits neither.
-    let held = arguments.command.split_first().map(|(program, rest)| {
-        let mut command = Command::new(program);
-        command.args(rest);
-        Held::new(command).with_context(|| format!("cannot start {}", program.display()))
-    });
-    let held = held.transpose()?;
-    let pids = held.as_ref().map_or(arguments.pid, |held| vec![held.pid]);
-    let targets = arguments.sampling.targets(&pids)?;
-    let destination = Destination::create(arguments.output.as_deref(), pids[0], arguments.force)?;
-    signals::catch();
-    let sampler = Sampler::attach(&targets, arguments.sampling.options(held.is_some()), &destination.file);
-    let sampler = sampler.inspect_err(|_| destination.discard())?;
-
-    let mut child = match held.map(Held::release) {
-        None => return record(sampler, None, &destination.path).map(|()| ExitCode::SUCCESS),
-        Some(Ok(child)) => child,
-        Some(Err(error)) => {
-            destination.discard();
-            output::error(&format!("cannot start {}: {error}", arguments.command[0].display()));
-            // As a shell has it.
-            return Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }));
+    match arguments.command.split_first() {
+        None => record_running(&arguments)?,
+        Some((program, rest)) => {
+            let mut command = Command::new(program);
+            command.args(rest);
+            record_command(&arguments, wrapper::start(command)?, program)?;
         }
-    };
-    signals::pass_on_to(Some(child.id()));
-    // Whatever becomes of the recording, the command runs to its end.
-    let recorded = record(sampler, Some(&child), &destination.path);
-    let recorded = recorded.inspect_err(|error| output::error(&format!("{error:#}")));
-    let status = child.wait().context("cannot learn how the command ended")?;
-    signals::pass_on_to(None);
-    Ok(match status.code().unwrap_or(128 + status.signal().unwrap_or(0)) {
-        0 if recorded.is_err() => ExitCode::FAILURE,
-        code => ExitCode::from(code as u8),
-    })
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
-fn record(mut sampler: Sampler<&File>, child: Option<&Child>, path: &Path) -> anyhow::Result<()> {
-    let mut progress = Progress::new(child.is_some());
+fn record_running(arguments: &Arguments) -> anyhow::Result<()> {
+    let targets = arguments.sampling.targets(&arguments.pid)?;
+    let file = RecordingFile::open(arguments.output.as_deref(), wrapper::job_of(arguments.pid[0]), arguments.force)?;
+    signals::catch();
+    record(Sampler::attach(&targets, arguments.sampling.options(false), &file.out)?, None, &file)
+}
+
+/// Once the command has started, no error here changes how it ends.
+fn record_command(arguments: &Arguments, held: Held, program: &OsStr) -> anyhow::Result<()> {
+    let targets = arguments.sampling.targets(&[held.pid()])?;
+    let file = RecordingFile::open(arguments.output.as_deref(), held.pid(), arguments.force)?;
+    signals::catch();
+    let sampler = match Sampler::attach(&targets, arguments.sampling.options(true), &file.out) {
+        // A disk that is full now is no more the command's concern than one that fills later.
+        Err(error @ sampler::Error::Write(_)) => Err(error),
+        sampler => Ok(sampler?),
+    };
+    match held.release(file.is_stdout) {
+        Ok(job) => record(sampler?, Some(job), &file),
+        Err(error) => Ok(_ = wrapper::refused("start", program, &error)),
+    }
+}
+
+fn record(mut sampler: Sampler<&Growing>, job: Option<Job>, file: &RecordingFile) -> anyhow::Result<()> {
+    let mut progress = Progress::new(job.is_some());
     let mut sample = || {
+        file.out.begin().map_err(sampler::Error::Write)?;
         progress.update(sampler.tally());
         while !signals::asked_to_finish() && sampler.step(STEP)? {
             progress.update(sampler.tally());
-            // What the command leaves running is not waited for.
-            if child.is_some_and(launch::has_ended) {
+            if job.is_some_and(|job| job.has_ended()) {
                 break;
             }
         }
         sampler.finish()
     };
     match sample() {
-        Ok(()) => progress.close(sampler.tally(), path),
+        Ok(()) => progress.close(sampler.tally(), &file.name),
         Err(error) => {
             progress.clear();
-            anyhow::bail!("{error}; {} opens up to where it ends", path.display());
+            anyhow::bail!("{error}; {} opens up to where it ends", file.name.display());
         }
     }
     Ok(())

@@ -5,7 +5,7 @@ use std::time::Duration;
 use capture::sampler::{self, Options, Targets};
 use clap::ValueEnum;
 
-use crate::duration;
+use crate::{duration, wrapper};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -56,7 +56,7 @@ impl Sampling {
     }
 
     pub fn targets(&self, pids: &[u32]) -> Result<Targets, sampler::Error> {
-        let mut targets = Targets::check(pids)?;
+        let mut targets = Targets::check(&pids.iter().copied().map(wrapper::job_of).collect::<Vec<_>>())?;
         if self.tree {
             targets.add_descendants();
         }

@@ -2,9 +2,7 @@
 
 mod input;
 
-use std::fs::File;
-use std::io::{self, BufWriter, IsTerminal, Write};
-use std::os::unix::fs::MetadataExt;
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -12,11 +10,12 @@ use std::time::Duration;
 use analysis::profile::CallTree;
 use anyhow::{Context, bail};
 use clap::ValueEnum;
-use clap::error::ErrorKind;
 use model::profile::{ALL_TIME, Profile};
 use report::profile::{firefox, folded, html, pprof, summary, svg};
 
-use crate::{duration, output};
+use crate::destination::{Destination, Rules};
+use crate::duration;
+use crate::output::{self, wrong_usage};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -36,6 +35,9 @@ pub struct Arguments {
     /// Write to this file instead of standard output
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Replace FILE even if it is an input, a recording or a core
+    #[arg(long, requires = "output")]
+    force: bool,
     /// Leave out what came before this time, counted from the start of each file
     #[arg(long, value_name = "D", value_parser = duration::parse)]
     from: Option<Duration>,
@@ -97,9 +99,9 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     } else if format == Format::Pprof && path.is_none() && io::stdout().is_terminal() {
         wrong_usage("pprof is a binary format; name a file with -o");
     }
-    if let Some(path) = path {
-        refuse_to_replace_input(path, &arguments)?;
-    }
+    let inputs = [&arguments.files[..], &arguments.base].concat();
+    let rules = Rules { force: arguments.force, inputs, is_private: false, is_binary: format == Format::Pprof };
+    let destination = path.map(|path| Destination::check(path, rules)).transpose()?;
 
     let mut profile = input::merged(&arguments.files, &window)?;
     if window.start > profile.duration_us {
@@ -119,31 +121,16 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     }
 
     let write = |out: &mut dyn Write| write(out, format, &profile, base.as_ref(), arguments.all);
-    match path {
-        Some(path) => save(path, format, write).with_context(|| format!("cannot write {}", path.display()))?,
+    match destination {
+        Some(file) if format == Format::Text => file.write(|out| {
+            let mut text = anstream::StripStream::new(Vec::new());
+            write(&mut text).and_then(|()| out.write_all(&text.into_inner()))
+        })?,
+        Some(file) => file.write(write)?,
         None if format == Format::Text => output::styled(write)?,
         None => output::plain(write)?,
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn wrong_usage(message: &str) -> ! {
-    clap::Error::raw(ErrorKind::ArgumentConflict, format!("{message}\n")).exit()
-}
-
-/// A report can be made again, but what it is made from cannot.
-fn refuse_to_replace_input(path: &Path, arguments: &Arguments) -> anyhow::Result<()> {
-    let identity =
-        |path: &Path| path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()));
-    let Some(existing) = identity(path) else { return Ok(()) };
-    let mut start = [0; 8];
-    let _ = File::open(path).and_then(|mut file| io::Read::read_exact(&mut file, &mut start));
-    let mut inputs = arguments.files.iter().chain(&arguments.base);
-    if [model::recording::MAGIC, b"PERFILE2"].contains(&&start) || inputs.any(|input| identity(input) == Some(existing))
-    {
-        bail!("{} holds a profile, which the report would destroy; give -o another name", path.display());
-    }
-    Ok(())
 }
 
 fn keep_chosen_threads(profile: &mut Profile, arguments: &Arguments) -> anyhow::Result<()> {
@@ -174,12 +161,4 @@ fn write(out: &mut dyn Write, format: Format, profile: &Profile, base: Option<&P
         Format::Pprof => pprof::write(out, profile, base),
         Format::Firefox => firefox::write(out, profile),
     }
-}
-
-fn save(path: &Path, format: Format, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
-    let file = File::create(path)?;
-    let file: Box<dyn Write> =
-        if format == Format::Text { Box::new(anstream::StripStream::new(file)) } else { Box::new(file) };
-    let mut out = BufWriter::with_capacity(1 << 16, file);
-    write(&mut out).and_then(|()| out.flush())
 }

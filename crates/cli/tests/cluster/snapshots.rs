@@ -43,9 +43,10 @@ fn values_are_saved_and_shown_only_on_request() {
 #[test]
 fn a_failed_save_loses_no_result_and_a_pipe_is_not_replaced() {
     let (scratch, target) = (Scratch::new(), Target::ready(&mut stepper()).settled());
-    let (shown, errors) =
-        ending(1, &mut stallscope(&["dump", &target.pid(), "--save", text(&scratch.path("no/such"))]));
-    assert!(shown.contains("stepper.py") && errors.contains("cannot save"), "{shown}{errors}");
+    let mut limited = Command::new("prlimit");
+    limited.args(["--fsize=4", BINARY, "dump", &target.pid(), "--save", text(&scratch.path("file"))]);
+    let (shown, errors) = ending(1, &mut limited);
+    assert!(shown.contains("stepper.py") && errors.contains("cannot write"), "{shown}{errors}");
 
     let script = format!(
         "mkfifo pipe; {BINARY} dump {} --save pipe >/dev/null & {BINARY} dump pipe; test -p pipe",

@@ -1,6 +1,7 @@
 //! `run --watchdog`.
 
 use std::io::Write;
+use std::os::unix::process::ExitStatusExt;
 
 use crate::*;
 
@@ -27,7 +28,7 @@ fn a_deadlock_is_saved_and_told_once_and_the_job_lives_on() {
     assert_eq!(json(&mut stallscope(&["why", "--json", text(&scratch.path(files.trim()))]))["verdict"], "deadlock");
     assert!(run.child.try_wait().unwrap().is_none());
     signal("USR1", &run.pid());
-    assert_eq!(run.child.wait().unwrap().code(), Some(128 + libc::SIGUSR1), "the signal is passed on");
+    assert_eq!(run.child.wait().unwrap().signal(), Some(libc::SIGUSR1), "the signal is passed on");
 }
 
 #[test]
@@ -53,8 +54,45 @@ fn a_slow_job_that_moves_is_left_alone() {
 }
 
 #[test]
-fn a_place_that_cannot_be_written_is_found_before_the_job_starts() {
-    let (printed, errors) =
-        ending(1, &mut stallscope(&["run", "--watchdog", "1", "--save", "/no/such/file", "echo", "ran"]));
-    assert!(printed.is_empty() && errors.contains("--save"), "{errors}");
+fn an_orphan_is_part_of_the_job() {
+    let scratch = Scratch::new();
+    scratch.compile("tests/programs/cluster/deadlock.c", "-g");
+    let run = watched(&scratch, "1s", &["sh", "-c", "(./deadlock &); read line"]);
+    wait_until("the watchdog barks", || log(&scratch).contains("Saved a snapshot"));
+    assert!(log(&scratch).contains("DEADLOCK"), "{}", log(&scratch));
+    assert_eq!(json(&mut stallscope(&["why", "--json", &run.pid()]))["verdict"], "deadlock");
+}
+
+#[test]
+fn a_snapshot_that_has_been_begun_is_whole_when_the_command_returns() {
+    let scratch = Scratch::new();
+    scratch.compile("tests/programs/cluster/deadlock.c", "-g");
+    // The save is held up by the pipe until the job has ended.
+    scratch.shell("mkfifo pipe");
+    let mut run =
+        stallscope(&["run", "--watchdog", "1s", "--save", "pipe", "--", "sh", "-c", "echo $$; exec ./deadlock"]);
+    let mut run = Target::spawn(run.current_dir(scratch.path("")).stderr(std::process::Stdio::null()));
+    let job = run.line();
+    let threads = format!("cat /proc/$(cat /proc/{0}/task/{0}/children | tr -d ' ')/task/*/wchan || true", run.pid());
+    wait_until("the watchdog opens the pipe", || {
+        ["wait_for_partner", "fifo_open"].iter().any(|name| scratch.shell(&threads).contains(name))
+    });
+    signal("KILL", &job);
+    wait_until("the job has gone", || !Path::new("/proc").join(&job).exists());
+    assert!(run.child.try_wait().unwrap().is_none());
+    assert_eq!(json(&mut stallscope(&["why", "--json", text(&scratch.path("pipe"))]))["verdict"], "deadlock");
+    assert_eq!(run.child.wait().unwrap().signal(), Some(libc::SIGKILL));
+}
+
+#[test]
+fn a_folder_that_has_gone_does_not_lose_the_snapshot() {
+    let scratch = Scratch::new();
+    scratch.compile("tests/programs/cluster/deadlock.c", "-g");
+    scratch.shell("mkdir hang spare");
+    let mut run =
+        stallscope(&["run", "--watchdog", "1s", "--save", "hang/", "sh", "-c", "rmdir hang; exec ./deadlock"]);
+    run.current_dir(scratch.path("")).env("TMPDIR", scratch.path("spare"));
+    let _run = Target::ready(run.stderr(std::fs::File::create(scratch.path("log")).unwrap()));
+    wait_until("the watchdog barks", || log(&scratch).contains("Saved a snapshot"));
+    assert_eq!(json(&mut stallscope(&["why", "--json", text(&scratch.path("spare"))]))["verdict"], "deadlock");
 }
