@@ -70,11 +70,17 @@ TmpFS=$folder/tmp-%n
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 SelectType=select/cons_tres
+SelectTypeParameters=CR_Core_Memory
+DefMemPerCPU=100
 SlurmdParameters=config_overrides
 ReturnToService=2
-NodeName=node[1-3] CPUs=1
+GresTypes=gpu
+NodeName=node[1-3] CPUs=2 RealMemory=400 Gres=gpu:2
 PartitionName=all Nodes=ALL Default=YES State=UP
 END
+  # Slurm only needs a file for each GPU.
+  touch gpu{0,1}
+  echo "Name=gpu File=$folder/gpu[0-1]" >/etc/slurm/gres.conf
   mungekey --create --keyfile /run/munge/key
   munged --force --key-file /run/munge/key --log-file /run/munge/log --seed-file /run/munge/seed
   slurmctld

@@ -1,9 +1,13 @@
 //! Which rank of a distributed job a process is.
 
+use std::io;
+use std::sync::Arc;
+
 use model::{Memory, Process};
 use rustc_hash::FxHashMap;
+use sys::proc::Dir;
 
-use crate::space::AddressSpace;
+use crate::space::{AddressSpace, Live};
 
 /// The variables for the rank and the job's size. An inner launcher comes before one that may have started it.
 const VARIABLES: [(&str, &str); 6] = [
@@ -14,8 +18,24 @@ const VARIABLES: [(&str, &str); 6] = [
     ("PMIX_RANK", "SLURM_NTASKS"),
     ("SLURM_PROCID", "SLURM_NTASKS"),
 ];
+/// Programs that start ranks, here or on other hosts, and are none themselves whatever they have inherited.
+const LAUNCHERS: [&str; 11] = [
+    "srun",
+    "salloc",
+    "mpirun",
+    "mpiexec",
+    "orterun",
+    "prterun",
+    "orted",
+    "prted",
+    "mpiexec.hydra",
+    "hydra_pmi_proxy",
+    "stallscope",
+];
 const MOST_VARIABLES: u64 = 4096;
-const LONGEST_ENTRY: usize = 48;
+/// Enough for any variable that tells a rank.
+const LONGEST_RANK_ENTRY: usize = 48;
+const LONGEST_ENTRY: usize = 4096;
 
 pub type Environment = Vec<(String, String)>;
 
@@ -45,6 +65,29 @@ pub fn parse(entries: impl IntoIterator<Item = String>) -> Environment {
 
 /// The C library's present environment, which unlike /proc's has what the program set after it started.
 pub fn current_environment(space: &AddressSpace) -> Environment {
+    // srun describes in its own environment the step that it starts, and keeps its script's SLURM_PROCID beside that.
+    match space.code_mappings().next().is_some_and(|program| program.path.ends_with("srun")) {
+        true => Vec::new(),
+        false => parse(current_entries(space, LONGEST_RANK_ENTRY)),
+    }
+}
+
+/// The `NAME=value` strings that a process started with; or, where a new title has overwritten those, its present ones.
+pub fn environment_of(process: &Dir) -> io::Result<Vec<String>> {
+    let entries = process.strings("environ")?;
+    if !entries.is_empty() && entries.iter().all(|entry| entry.contains('=')) {
+        return Ok(entries);
+    }
+    // `setproctitle` makes a copy for the C library first.
+    let current = || {
+        let mut space = AddressSpace::new(Arc::new(Live::open(process.id, None).ok()?), Arc::default());
+        space.replace(process.maps().ok()?);
+        Some(current_entries(&space, LONGEST_ENTRY))
+    };
+    Ok(current().unwrap_or_default().into_iter().chain(entries).collect())
+}
+
+fn current_entries(space: &AddressSpace, longest: usize) -> Vec<String> {
     // A program that uses `environ` holds the one that counts, and it is mapped first.
     let program = space.code_mappings().next().and_then(|mapping| space.module_at(mapping.start));
     let libc = space.modules_named(|name| ["libc.so", "libc-", "ld-musl"].iter().any(|start| name.starts_with(start)));
@@ -53,14 +96,15 @@ pub fn current_environment(space: &AddressSpace) -> Environment {
     let mut words = vec![0; MOST_VARIABLES as usize * 8];
     let length = space.read(array, &mut words);
     let entries = words[..length].as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
-    parse(entries.take_while(|&entry| entry != 0).filter_map(|entry| space.c_string(entry, LONGEST_ENTRY)))
+    entries.take_while(|&entry| entry != 0).filter_map(|entry| space.c_string(entry, longest)).collect()
 }
 
 /// A launcher inherits a rank from the scheduler that started it, and is none of the ranks that it starts itself.
 pub fn clear_launchers(processes: &mut [Process]) {
     let index: FxHashMap<_, _> = processes.iter().enumerate().map(|(index, process)| (process.pid, index)).collect();
-    let mut launchers = Vec::new();
-    for process in processes.iter().filter(|process| process.rank.is_some()) {
+    let is_launcher = |process: &Process| LAUNCHERS.contains(&&*process.name);
+    let mut launchers: Vec<_> = (0..processes.len()).filter(|&at| is_launcher(&processes[at])).collect();
+    for process in processes.iter().filter(|process| process.rank.is_some() && !is_launcher(process)) {
         let parent = |process: &Process| index.get(&process.parent).copied();
         let ancestors = std::iter::successors(parent(process), |&at| parent(&processes[at])).take(processes.len());
         launchers.extend(ancestors.filter(|&at| processes[at].rank != process.rank));
@@ -90,5 +134,10 @@ mod tests {
         let mut job = [(1, 0, 0), (2, 1, 0), (3, 1, 1), (4, 3, 1)].map(process);
         clear_launchers(&mut job);
         assert_eq!(job.map(|process| process.rank), [None, Some(0), Some(1), Some(1)]);
+
+        let mut job = [(1, 0, 2), (2, 1, 2)].map(process);
+        job[0].name = "orted".into();
+        clear_launchers(&mut job);
+        assert_eq!(job.map(|process| process.rank), [None, Some(2)]);
     }
 }

@@ -5,6 +5,7 @@ mod fanout;
 mod hosts;
 mod select;
 mod slurm;
+mod ssh;
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -22,6 +23,7 @@ use answer::Request;
 use fanout::{Answer, Silence};
 use hosts::{Host, Hosts};
 use select::Selection;
+use ssh::Ssh;
 
 const HOST: &str = "{host}";
 
@@ -104,29 +106,29 @@ impl Arguments {
         let nodes = self.slurm_job.as_ref().map(|job| slurm::nodes(job, deadline)).transpose()?.unwrap_or_default();
         let listed = self.hosts.iter().flat_map(|hosts| &hosts.list);
         let hosts: Vec<&Host> = listed.chain(nodes.iter().map(|node| &node.host)).collect();
-        let command = |index: usize| match nodes.get(index) {
-            Some(node) => self.through_slurm(node, request.clone()),
-            None => self.to_host(hosts[index], &request),
-        };
 
         sys::host::raise_file_limit();
         let mut reader = Reader::default();
         let mut answers: Vec<_> = hosts.iter().map(|_| Err(String::new())).collect();
-        fanout::each(hosts.len(), self.fanout.into(), deadline, command, |index, answer| {
-            answers[index] = answer.map_err(|silence| explain(silence, timeout)).and_then(|it| read(&it, &mut reader));
-        });
+        for ssh in [Ssh::Current, Ssh::Old] {
+            let command = |index: usize| match nodes.get(index) {
+                Some(node) => self.through_slurm(node, request.clone()),
+                None => self.to_host(hosts[index], &request, ssh),
+            };
+            fanout::each(hosts.len(), self.fanout.into(), deadline, command, |index, answer| {
+                let answer = answer.map_err(|silence| explain(silence, timeout));
+                answers[index] = answer.and_then(|answer| read(&answer, &mut reader));
+            });
+            if !matches!(answers.first(), Some(Err(complaint)) if Ssh::is_old(complaint)) {
+                break;
+            }
+        }
         Ok(join(hosts.into_iter().zip(answers)))
     }
 
-    fn to_host(&self, host: &Host, request: &Request) -> Command {
+    fn to_host(&self, host: &Host, request: &Request, ssh: Ssh) -> Command {
         let Some(template) = &self.via else {
-            let mut ssh = Command::new("ssh");
-            // A prompt for a password would hold the host until the deadline, and a terminal would garble the reply.
-            ssh.args(["-T", "-o", "BatchMode=yes"]);
-            // A host that is down gives up its place to the next.
-            ssh.args(["-o", &format!("ConnectTimeout={}", (request.deadline_ms / 2000).max(1)), "--", host.name()]);
-            ssh.arg(shlex::try_join(self.remote_words(request).iter().map(String::as_str)).unwrap_or_default());
-            return ssh;
+            return ssh.command(host, &self.remote_words(request), Duration::from_millis(request.deadline_ms));
         };
         let mut command = template.command(host);
         command.args([self.remote_path.as_deref().unwrap_or("stallscope"), "answer", &request.encode()]);

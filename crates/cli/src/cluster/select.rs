@@ -6,6 +6,8 @@ use capture::dump::{Target, rank};
 use serde::{Deserialize, Serialize};
 use sys::proc::{self, Dir};
 
+use super::slurm;
+
 /// A process is selected when it meets every condition that is given.
 #[derive(Clone, Debug, Default, clap::Args, Serialize, Deserialize)]
 #[serde(default)]
@@ -41,18 +43,23 @@ impl Selection {
     }
 
     fn selects(&self, process: &Dir) -> bool {
+        let command = process.strings("cmdline").unwrap_or_default();
+        // Another look, or a watchdog, is no part of the job.
+        if command.first().is_none_or(|program| program.ends_with("stallscope"))
+            || self.text.as_ref().is_some_and(|text| !command.join(" ").contains(text))
+        {
+            return false;
+        }
         // It is closed to us for exactly the processes that we could not read either.
-        let Ok(environment) = process.strings("environ") else { return false };
+        let Ok(mut environment) = rank::environment_of(process) else { return false };
+        // A task is its job's whatever it does to its environment.
+        environment.extend(slurm_job_of(process).map(|job| format!("SLURM_JOB_ID={job}")));
         let has = |wanted: &str| {
             let is_it =
                 |entry: &String| entry == wanted || entry.split_once('=').is_some_and(|entry| entry.0 == wanted);
             environment.iter().any(is_it)
         };
-        let command = process.strings("cmdline").unwrap_or_default();
-        // Another look, or a watchdog, is no part of the job.
-        !command.first().is_none_or(|program| program.ends_with("stallscope"))
-            && self.text.as_ref().is_none_or(|text| command.join(" ").contains(text))
-            && self.variables.iter().all(|wanted| has(wanted))
+        self.variables.iter().all(|wanted| has(wanted))
             && (self.is_given() || rank::of(&rank::parse(environment.iter().cloned())).is_some())
     }
 
@@ -64,4 +71,8 @@ impl Selection {
             false => "no process that this user may read was started with a rank; select with --match or --env".into(),
         }
     }
+}
+
+fn slurm_job_of(task: &Dir) -> Option<u64> {
+    slurm::job_of_step(&Dir::of(task.stat().ok()?.parent).ok()?.first_page("cmdline").ok()?)
 }

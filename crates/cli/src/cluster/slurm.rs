@@ -63,7 +63,16 @@ pub fn srun(node: &Node) -> Command {
     srun.args([format!("--jobid={}", node.job), format!("--nodelist={}", node.host.name())]);
     srun.args(["--overlap", "--nodes=1", "--ntasks=1", "--cpu-bind=none", "--mpi=none", "--chdir=/", "--quiet"]);
     srun.args(["--input=none", "--job-name=stallscope"]);
+    // A step asks for all of its job's GPUs unless told otherwise, and one node has only some of them.
+    srun.arg("--gres=none");
     without_settings(srun)
+}
+
+/// The job, if this is the command line of the daemon that starts a step's tasks: `slurmstepd: [4021.0]`.
+pub fn job_of_step(title: &str) -> Option<u64> {
+    let (job, step) = title.strip_prefix("slurmstepd: [")?.split_once('.')?;
+    // That step holds a placeholder of Slurm's own.
+    job.parse().ok().filter(|_| !step.starts_with("extern"))
 }
 
 fn without_settings(mut command: Command) -> Command {
@@ -80,6 +89,12 @@ fn without_settings(mut command: Command) -> Command {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_steps_daemon_names_its_job() {
+        let titles = ["slurmstepd: [7.0]", "slurmstepd: [7.batch stepmgr]", "slurmstepd: [7.extern]", "less [7.0]"];
+        assert_eq!(titles.map(job_of_step), [Some(7), Some(7), None, None]);
+    }
 
     #[test]
     fn each_running_part_gives_its_nodes() {

@@ -49,6 +49,24 @@ impl Cluster {
         text(&self.scratch.path("mpi_job")).into()
     }
 
+    /// Submits a batch script for all three nodes, and returns the job's id.
+    fn submit(&self, options: &str, script: &str) -> String {
+        let mut sbatch = self.command(&["sbatch", "--parsable", "--nodes=3", "--output=log-%j", "--wrap", script]);
+        succeed(sbatch.args(options.split_whitespace())).trim().into()
+    }
+
+    fn wait_for_log(&self, job: &str, word: &str, times: usize) {
+        let log = || std::fs::read_to_string(self.scratch.path(&format!("log-{job}"))).unwrap_or_default();
+        wait_until(&format!("job {job} prints {word}"), || log().matches(word).count() >= times);
+    }
+
+    /// What a saved snapshot takes for ranks: the host, the program and the rank.
+    fn ranks_in(&self, file: &str) -> Value {
+        let dump = json(&mut stallscope(&["dump", "--json", text(&self.scratch.path(file))]));
+        let ranks = dump["processes"].as_array().unwrap().iter().filter(|process| !process["rank"].is_null());
+        ranks.map(|process| json!([process["host"], process["name"], process["rank"]])).collect()
+    }
+
     /// The host stays up, and its packets go nowhere.
     fn cut_off(&self, node: u8) {
         succeed(&mut self.command(&["ip", "link", "set", &format!("port{node}"), "nomaster"]));
@@ -82,6 +100,13 @@ fn the_guilty_rank_is_named_over_ssh_and_a_silent_host_is_a_finding() {
     let via = ["--via", "ssh -l root {host}", "--remote-path", BINARY];
     assert_blames(&succeed(cluster.why(&["--hosts", "node1,node2,node3", "--json"]).args(via)), 1, "node2");
 
+    // As for logins that start in tmux, with a dashboard's port forwarded.
+    let login =
+        "RemoteCommand tmux attach\nRequestTTY force\nLocalForward 6006 localhost:6006\nExitOnForwardFailure yes";
+    cluster.scratch.shell(&format!("cp ssh_config plain; echo '{login}' >> ssh_config"));
+    assert_blames(&succeed(&mut cluster.why(&["--hosts", "node[1-3]", "--json"])), 1, "node2");
+    cluster.scratch.shell("cat plain > ssh_config");
+
     let hostile = "x'; touch $HOME/ran; '$(touch $HOME/ran)`touch $HOME/ran`\"";
     for route in [&via[..], &[]] {
         let (_, errors) = ending(1, cluster.why(&["--hosts", "node1", "--match", hostile]).args(route));
@@ -98,14 +123,8 @@ fn the_guilty_rank_is_named_over_ssh_and_a_silent_host_is_a_finding() {
 fn the_guilty_rank_is_named_under_slurm() {
     let Some(cluster) = Cluster::start("slurm") else { return };
     let script = format!("srun --mpi=pmix {}", cluster.mpi_job());
-    let submit = |script: &str| {
-        let sbatch = ["sbatch", "--parsable", "--nodes=3", "--output=log", "--wrap", script];
-        succeed(&mut cluster.command(&sbatch)).trim().to_owned()
-    };
-    let (job, queued) = (submit(&script), submit("true"));
-    wait_until("the job hangs", || {
-        std::fs::read_to_string(cluster.scratch.path("log")).is_ok_and(|log| log.contains("HUNG"))
-    });
+    let (job, queued) = (cluster.submit("--exclusive", &script), cluster.submit("", "true"));
+    cluster.wait_for_log(&job, "HUNG", 1);
 
     // As from inside another job.
     assert_blames(
@@ -119,6 +138,51 @@ fn the_guilty_rank_is_named_under_slurm() {
     cluster.cut_off(2);
     let (shown, _) = ending(3, &mut cluster.why(&["--slurm-job", &job, "--timeout", "15"]));
     assert!(shown.starts_with("STUCK: 2 of 3 ranks wait for rank 1") && shown.contains("Not read: node2"), "{shown}");
+}
+
+#[test]
+fn rank_0_is_the_task_and_not_the_scripts_srun_however_gpus_were_asked_for() {
+    let Some(cluster) = Cluster::start("slurm") else { return };
+    let script = format!("srun --mpi=pmix --ntasks=3 {} 0", cluster.mpi_job());
+    for gpus in ["--gpus=6", "--ntasks=3 --gpus-per-task=2", "--gres=gpu:1 --cpus-per-gpu=2 --mem-per-gpu=400"] {
+        let job = cluster.submit(gpus, &script);
+        cluster.wait_for_log(&job, "HUNG", 1);
+        assert_blames(&succeed(&mut cluster.why(&["--slurm-job", &job, "--json", "--save", "job.snap"])), 0, "node1");
+        let ranks = json!([["node1", "mpi_job", 0], ["node2", "mpi_job", 1], ["node3", "mpi_job", 2]]);
+        assert_eq!(cluster.ranks_in("job.snap"), ranks, "{gpus}");
+        succeed(&mut cluster.command(&["scancel", &job]));
+    }
+}
+
+#[test]
+fn a_task_that_overwrites_its_environment_is_found() {
+    let Some(cluster) = Cluster::start("slurm") else { return };
+    cluster.scratch.compile("tests/programs/cluster/retitled.c", "");
+    let job = cluster.submit("", "export RUN=7; srun ./retitled");
+    cluster.wait_for_log(&job, "ready", 3);
+    let ranks = json!([["node1", "retitled", 0], ["node2", "retitled", 1], ["node3", "retitled", 2]]);
+    for way in [&["--slurm-job", &job][..], &["--hosts", "node[1-3]"], &["--hosts", "node[1-3]", "--env", "RUN=7"]] {
+        succeed(cluster.why(way).args(["--save", "job.snap"]));
+        assert_eq!(cluster.ranks_in("job.snap"), ranks, "{way:?}");
+    }
+    succeed(&mut cluster.command(&["scancel", &job]));
+
+    let job = cluster.submit("", "srun env --ignore-environment ./retitled");
+    cluster.wait_for_log(&job, "ready", 3);
+    succeed(&mut cluster.why(&["--slurm-job", &job, "--save", "job.snap"]));
+    let dump = json(&mut stallscope(&["dump", "--json", text(&cluster.scratch.path("job.snap"))]));
+    assert_eq!(each(&dump["processes"], "name").to_string().matches("retitled").count(), 3);
+}
+
+#[test]
+fn an_ssh_from_before_remote_command_still_serves() {
+    let (scratch, target) = (Scratch::new(), Target::ready(&mut stepper()).settled());
+    let ssh = r#"case "$*" in *RemoteCommand*) echo "command-line: line 0: Bad configuration option: remotecommand" >&2; exit 255;; esac
+        for last; do :; done; eval "$last""#;
+    std::fs::write(scratch.path("text"), format!("#!/bin/sh\n{ssh}")).unwrap();
+    scratch.shell("install text ssh");
+    let verdict = json(stallscope(&["why", &target.pid(), "--hosts", "old", "--json"]).env("PATH", scratch.path("")));
+    assert_eq!(verdict["verdict"], "deadlock");
 }
 
 #[cfg(feature = "torch-tests")]
