@@ -34,7 +34,10 @@ pub fn write(path: &Path, is_private: bool, fill: impl FnOnce(&File) -> io::Resu
         let _ = draft.as_file().set_permissions(Permissions::from_mode(old.mode() & 0o777));
     }
     fill(draft.as_file())?;
-    draft.as_file().sync_all()?;
+    // A snapshot cannot be taken again if its host goes down. A report can be made again, and may be large.
+    if is_private {
+        draft.as_file().sync_all()?;
+    }
     match draft.persist(path) {
         // It is a mount point, as a single file that a container is given is, or another user's in /tmp.
         Err(mut refusal) if can_write_in_place(path) => {
