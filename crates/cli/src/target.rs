@@ -97,7 +97,9 @@ pub fn read(targets: &[Target], options: Options, files: &Files) -> anyhow::Resu
     let (mut live, mut paths) = (Vec::new(), Vec::new());
     for target in targets {
         match target {
-            Target::Live(target) => live.extend(wrapper::unwrapped(target, options.tree)),
+            // A wrapper's tree holds its job, and only the wrapper's parent leads to the rest of a pipeline.
+            Target::Live(target) if options.tree => live.push(target.clone()),
+            Target::Live(target) => live.push(dump::Target { id: wrapper::job_of(target.id), ..target.clone() }),
             Target::File(path) => paths.push(path.clone()),
         }
     }

@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use analysis::why::Diagnosis;
 use anyhow::Context;
-use capture::dump::{Dumper, Options, Pause, Target};
+use capture::dump::{Dumper, Options, Pause, Target, tree};
 use model::Snapshot;
 use report::terminal;
 use sys::launch::{Held, Job};
 
 use crate::destination::Destination;
-use crate::{duration, output, save, stall, target, wrapper};
+use crate::{duration, output, save, stall, target};
 
 /// The limit is watched in this many parts, since a stall is noticed only from the start of one.
 const PARTS: u32 = 4;
@@ -71,13 +71,23 @@ fn save_to(destination: &Destination, snapshot: &Snapshot) -> anyhow::Result<Pat
 
 /// The job and its orphans, with their descendants.
 fn look(dumper: &Dumper, job: Job) -> Snapshot {
-    let orphans: Vec<u32> = wrapper::kept_by(job.keeper).into_iter().filter(|&pid| pid != job.pid).collect();
-    let targets: Vec<_> = [job.pid].iter().chain(&orphans).copied().map(Target::process).collect();
-    let mut snapshot = dumper.dump(&targets);
-    // An orphan may end, as any other descendant may.
-    let left = wrapper::kept_by(job.keeper);
-    snapshot.failures.retain(|failure| failure.pid.is_none_or(|pid| !orphans.contains(&pid) || left.contains(&pid)));
-    snapshot
+    let once = || {
+        let orphans: Vec<u32> = tree::kept_by(job.keeper).into_iter().filter(|&pid| pid != job.pid).collect();
+        let targets: Vec<_> = [job.pid].iter().chain(&orphans).copied().map(Target::process).collect();
+        let mut snapshot = dumper.dump(&targets);
+        // An orphan may end, as any other descendant may.
+        let kept = tree::kept_by(job.keeper);
+        snapshot
+            .failures
+            .retain(|failure| failure.pid.is_none_or(|pid| !orphans.contains(&pid) || kept.contains(&pid)));
+        let is_whole = kept.iter().all(|&pid| pid == job.pid || orphans.contains(&pid));
+        (snapshot, is_whole)
+    };
+    // A job is not judged without an orphan that came meanwhile, unless they keep coming.
+    match once() {
+        (snapshot, true) => snapshot,
+        _ => once().0,
+    }
 }
 
 impl Watchdog {

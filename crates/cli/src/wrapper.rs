@@ -5,7 +5,7 @@ use std::io;
 use std::process::{Command, ExitCode};
 
 use anyhow::Context;
-use capture::dump::{Target, tree};
+use capture::dump::tree;
 use sys::launch::{self, Held, Role};
 use sys::proc::Dir;
 
@@ -30,28 +30,8 @@ pub fn refused(verb: &str, program: &OsStr, error: &io::Error) -> ExitCode {
     launch::status_of_failure(error).into()
 }
 
-/// A keeper's children: the job, and then the processes that it has orphaned.
-pub fn kept_by(keeper: u32) -> Vec<u32> {
-    let children = Dir::of(keeper).map(|keeper| tree::children(&keeper)).unwrap_or_default();
-    let stats = children.into_iter().filter_map(|pid| Some((pid, Dir::of(pid).ok()?.stat().ok()?)));
-    let mut by_age: Vec<_> = stats.map(|(pid, stat)| (stat.started_at_ticks, pid)).collect();
-    by_age.sort_unstable();
-    by_age.into_iter().map(|(_, pid)| pid).collect()
-}
-
 /// The pid that a shell or a scheduler gives for a wrapped job stands for that job. Any other stands for itself.
 pub fn job_of(pid: u32) -> u32 {
-    behind(pid).first().copied().unwrap_or(pid)
-}
-
-/// The same for a target. A whole tree takes in the job's orphans.
-pub fn unwrapped(target: &Target, is_tree: bool) -> Vec<Target> {
-    let mut pids = behind(target.id).into_iter();
-    let job = Target { id: pids.next().unwrap_or(target.id), ..target.clone() };
-    let orphans = pids.filter(|_| is_tree).map(Target::process);
-    [job].into_iter().chain(orphans).collect()
-}
-
-fn behind(pid: u32) -> Vec<u32> {
-    launch::keeper_behind(pid).map(kept_by).unwrap_or_default()
+    let keeper = Dir::of(pid).ok().and_then(|process| launch::keeper_behind(&process));
+    keeper.and_then(|keeper| tree::kept_by(keeper).first().copied()).unwrap_or(pid)
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use model::{Memory, Process};
 use rustc_hash::FxHashMap;
+use sys::launch::STAND_IN_THREAD;
 use sys::proc::Dir;
 
 use crate::space::{AddressSpace, Live};
@@ -19,19 +20,8 @@ const VARIABLES: [(&str, &str); 6] = [
     ("SLURM_PROCID", "SLURM_NTASKS"),
 ];
 /// Programs that start ranks, here or on other hosts, and are none themselves whatever they have inherited.
-const LAUNCHERS: [&str; 11] = [
-    "srun",
-    "salloc",
-    "mpirun",
-    "mpiexec",
-    "orterun",
-    "prterun",
-    "orted",
-    "prted",
-    "mpiexec.hydra",
-    "hydra_pmi_proxy",
-    "stallscope",
-];
+const LAUNCHERS: [&str; 10] =
+    ["srun", "salloc", "mpirun", "mpiexec", "orterun", "prterun", "orted", "prted", "mpiexec.hydra", "hydra_pmi_proxy"];
 const MOST_VARIABLES: u64 = 4096;
 /// Enough for any variable that tells a rank.
 const LONGEST_RANK_ENTRY: usize = 48;
@@ -103,7 +93,9 @@ fn current_entries(space: &AddressSpace, longest: usize) -> Vec<String> {
 pub fn clear_launchers(processes: &mut [Process]) {
     let index: FxHashMap<_, _> = processes.iter().enumerate().map(|(index, process)| (process.pid, index)).collect();
     let is_launcher = |process: &Process| LAUNCHERS.contains(&&*process.name);
-    let mut launchers: Vec<_> = (0..processes.len()).filter(|&at| is_launcher(&processes[at])).collect();
+    let stands_in = |process: &Process| process.threads.iter().any(|thread| thread.name == STAND_IN_THREAD);
+    let mut launchers: Vec<_> =
+        (0..processes.len()).filter(|&at| is_launcher(&processes[at]) || stands_in(&processes[at])).collect();
     for process in processes.iter().filter(|process| process.rank.is_some() && !is_launcher(process)) {
         let parent = |process: &Process| index.get(&process.parent).copied();
         let ancestors = std::iter::successors(parent(process), |&at| parent(&processes[at])).take(processes.len());

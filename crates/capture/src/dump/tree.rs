@@ -3,8 +3,21 @@
 use rustc_hash::FxHashSet;
 use sys::proc::{Dir, all_pids};
 
-/// The children of all the process's threads.
+/// The children of all the process's threads. Those of a wrapper's stand-in are its job's processes: the watcher and
+/// the keeper between them are no part of any job.
 pub fn children(process: &Dir) -> Vec<u32> {
+    sys::launch::keeper_behind(process).map_or_else(|| own_children(process), kept_by)
+}
+
+/// A keeper's children: the job, and then the processes that it has orphaned.
+pub fn kept_by(keeper: u32) -> Vec<u32> {
+    let mut children = Dir::of(keeper).map(|keeper| own_children(&keeper)).unwrap_or_default();
+    children
+        .sort_by_cached_key(|&pid| Dir::of(pid).and_then(|dir| dir.stat()).map_or(u64::MAX, |it| it.started_at_ticks));
+    children
+}
+
+fn own_children(process: &Dir) -> Vec<u32> {
     if process.thread(process.id).is_ok_and(|leader| leader.children().is_none()) {
         // A kernel without CONFIG_PROC_CHILDREN.
         let is_child = |pid: &u32| Dir::of(*pid).and_then(|dir| dir.stat()).is_ok_and(|stat| stat.parent == process.id);

@@ -8,7 +8,7 @@ use model::{Failure, Snapshot, snapshot_file};
 use serde::{Deserialize, Serialize};
 
 use super::select::Selection;
-use crate::{output, target, wrapper};
+use crate::{output, target};
 
 /// Stands before the snapshot, since login scripts print greetings on the same stream.
 const MARK: &[u8] = b"\nstallscope answers:\n";
@@ -58,8 +58,7 @@ pub fn run(Arguments { request }: Arguments) -> anyhow::Result<ExitCode> {
 }
 
 fn look(request: &Request) -> anyhow::Result<Snapshot> {
-    let mut targets: Vec<Target> =
-        request.pids.iter().flat_map(|&pid| wrapper::unwrapped(&Target::process(pid), true)).collect();
+    let mut targets: Vec<Target> = request.pids.iter().copied().map(Target::process).collect();
     if targets.is_empty() || request.selection.is_given() {
         targets.extend(request.selection.roots()?);
     }

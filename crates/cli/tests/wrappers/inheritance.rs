@@ -79,16 +79,3 @@ fn a_command_starts_or_fails_as_in_a_shell() {
         assert_eq!(ending, (Some(status), printed.into(), status != 3));
     }
 }
-
-#[test]
-fn the_pid_stands_for_the_job_in_our_own_commands() {
-    let scratch = listener();
-    for wrapper in [WATCHDOG, RECORD] {
-        let mut job = Target::spawn(&mut command(&scratch, &[wrapper, &["./listener"]]));
-        let pid: u32 = job.line().parse().unwrap();
-        let dump = json(&mut stallscope(&["dump", "--tree", "--json", &job.pid()]));
-        let pids: Vec<_> = dump["processes"].as_array().unwrap().iter().map(|process| &process["pid"]).collect();
-        assert_eq!(pids, [pid]);
-        assert_eq!(json(&mut stallscope(&["inspect", "--json", &job.pid()]))["pid"], pid);
-    }
-}

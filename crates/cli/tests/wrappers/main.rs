@@ -5,6 +5,7 @@ mod common;
 
 mod failures;
 mod inheritance;
+mod looks;
 mod signals;
 
 use std::fmt::Debug;

@@ -1,6 +1,7 @@
 //! Making the chain of processes, and seeing through one.
 
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::process::Command;
 
@@ -96,20 +97,21 @@ fn read(mut pipe: PipeReader) -> io::Result<Job> {
     Ok(Job { pid, keeper })
 }
 
-/// If `pid` is a stand-in, the keeper under it.
-pub fn keeper_behind(pid: u32) -> Option<u32> {
+/// If the process is a stand-in, the keeper under it.
+pub fn keeper_behind(process: &Dir) -> Option<u32> {
     let children = |pid: u32| Dir::of(pid).ok().and_then(|dir| dir.thread(pid).ok()?.children()).unwrap_or_default();
-    if !has_second_thread(pid, stand_in::NAME) {
+    if !has_second_thread(process, stand_in::NAME) {
         return None;
     }
     // Once the watcher has ended, the keeper is the stand-in's own child.
-    let mut below = children(pid).into_iter().flat_map(|child| [child].into_iter().chain(children(child)));
-    below.find(|&pid| has_second_thread(pid, keeper::NAME))
+    let mut below = children(process.id).into_iter().flat_map(|child| [child].into_iter().chain(children(child)));
+    below.find(|&pid| Dir::of(pid).is_ok_and(|dir| has_second_thread(&dir, keeper::NAME)))
 }
 
-fn has_second_thread(pid: u32, name: &str) -> bool {
+fn has_second_thread(process: &Dir, name: &str) -> bool {
     let second = || {
-        let process = Dir::of(pid).ok()?;
+        // The count of links gives the count of threads, without a listing of what may be thousands.
+        process.path("task").metadata().ok().filter(|tasks| tasks.nlink() == 2 + 2)?;
         let [_, tid] = process.numbers_in("task").ok()?[..] else { return None };
         process.thread(tid).ok()?.stat().ok()
     };

@@ -22,5 +22,5 @@ mod watcher;
 
 pub use chain::{Role, keeper_behind, split};
 pub use inherited::{exec, status_of_failure};
-pub use stand_in::{StandIn, end_as};
+pub use stand_in::{NAME as STAND_IN_THREAD, StandIn, end_as};
 pub use watcher::{Held, Job};
