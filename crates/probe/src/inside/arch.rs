@@ -23,28 +23,91 @@ pub struct Caller {
 }
 
 impl Frame {
-    #[inline]
-    pub fn caller(&self) -> Caller {
-        Caller {
-            pc: self.return_address,
-            sp: core::ptr::from_ref(self) as u64 + size_of::<Self>() as u64,
-            bp: self.rbp,
+    /// The word that holds an argument. The convention gives the callee those on the stack to change, too.
+    #[inline(always)]
+    fn slot(frame: *mut Self, index: u8) -> *mut u64 {
+        let skipped = if index < 6 { 0 } else { size_of::<Self>() / 8 - 6 };
+        frame.cast::<u64>().wrapping_add(usize::from(index) + skipped)
+    }
+}
+
+/// The arguments of a call, where its wrapper and its caller have put them.
+#[derive(Clone, Copy)]
+pub struct Passed {
+    frame: *mut Frame,
+    arity: u8,
+}
+
+impl Passed {
+    /// # Safety
+    /// `frame` is that of a call with this many arguments, at most [`MAX_ARGUMENTS`], which outlasts the result.
+    pub unsafe fn new(frame: *mut Frame, arity: u8) -> Self {
+        Self { frame, arity }
+    }
+
+    #[inline(always)]
+    pub fn caller(self) -> Caller {
+        // SAFETY: promised to `new`.
+        let Frame { rbp, return_address, .. } = unsafe { &*self.frame };
+        Caller { pc: *return_address, sp: self.frame as u64 + size_of::<Frame>() as u64, bp: *rbp }
+    }
+
+    /// The high half of a 32-bit argument is whatever the caller left there. Past the last, it means nothing.
+    #[inline(always)]
+    pub fn get(self, index: u8) -> u64 {
+        // SAFETY: a saved register, or one of the arguments that the caller pushed.
+        if index < 6 || index < self.arity { unsafe { Frame::slot(self.frame, index).read() } } else { 0 }
+    }
+
+    #[inline(always)]
+    pub fn set(self, index: u8, value: u64) {
+        if index < self.arity {
+            // SAFETY: as above.
+            unsafe { Frame::slot(self.frame, index).write(value) };
         }
     }
 
-    /// The high half of a 32-bit argument is whatever the caller left there.
-    #[inline(always)]
-    pub fn arguments(&self, arity: u8) -> Arguments {
-        let sp = self.caller().sp;
-        // Word by word: a wider load of what was just stored in words would stall.
-        // SAFETY: our own frame, or one of the arguments that the caller pushed.
-        let word = |address: *const u64| unsafe { address.read_volatile() };
-        core::array::from_fn(|index| match self.registers.get(index) {
-            Some(register) => word(register),
-            None if index < arity.into() => word((sp + 8 * (index as u64 - 6)) as *const u64),
-            None => 0,
-        })
+    pub fn first<const N: usize>(self) -> [u64; N] {
+        core::array::from_fn(|index| self.get(index as u8))
     }
+
+    /// # Safety
+    /// As for [`invoke`].
+    #[inline(always)]
+    pub unsafe fn pass_to(self, function: u64) -> u64 {
+        // SAFETY: the caller's promise.
+        unsafe { pass_on(self.frame, self.arity.saturating_sub(6).into(), function) }
+    }
+}
+
+/// Calls `function` with the frame's registers, and a copy of so many words that follow it.
+#[unsafe(naked)]
+unsafe extern "C" fn pass_on(frame: *const Frame, words: usize, function: u64) -> u64 {
+    core::arch::naked_asm!(
+        ".cfi_startproc",
+        "sub rsp, {room}",
+        ".cfi_adjust_cfa_offset {room}",
+        "mov rax, rdx",
+        "test esi, esi",
+        "jz 3f",
+        "2: mov rdx, [rdi + {size} - 8 + 8 * rsi]",
+        "mov [rsp - 8 + 8 * rsi], rdx",
+        "dec esi",
+        "jnz 2b",
+        "3: mov rsi, [rdi + 8]",
+        "mov rdx, [rdi + 16]",
+        "mov rcx, [rdi + 24]",
+        "mov r8, [rdi + 32]",
+        "mov r9, [rdi + 40]",
+        "mov rdi, [rdi]",
+        "call rax",
+        "add rsp, {room}",
+        ".cfi_adjust_cfa_offset -{room}",
+        "ret",
+        ".cfi_endproc",
+        room = const 8 * ((MAX_ARGUMENTS - 6) | 1),
+        size = const size_of::<Frame>(),
+    )
 }
 
 /// Calls a function of integers and pointers. The convention lets it ignore the arguments that it does not have.

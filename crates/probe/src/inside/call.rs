@@ -2,12 +2,11 @@
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use super::arch::{self, Arguments, Caller, Frame};
+use super::arch::Passed;
 use super::bind::Target;
 use super::callback::Callback;
 use super::ledger::{Key, Ticket};
 use super::probe::Probe;
-use super::stack::Depth;
 use super::streams::{Markers, Stream};
 use super::threads::Thread;
 use crate::os;
@@ -21,8 +20,7 @@ pub struct Call<'a> {
     pub thread: &'static Thread,
     pub target: &'a Target,
     /// A back end may change them before [`Self::forward`].
-    pub arguments: Arguments,
-    pub caller: Caller,
+    pub arguments: Passed,
     pub audience: Audience,
     /// What the back end has learnt of the call.
     pub record: Record,
@@ -50,9 +48,8 @@ pub struct Queued {
 
 impl<'a> Call<'a> {
     #[inline(always)]
-    pub fn new(probe: &'static Probe, thread: &'static Thread, target: &'a Target, frame: &Frame) -> Self {
-        let (arguments, caller) = (frame.arguments(target.entry.arity), frame.caller());
-        Self { probe, thread, target, arguments, caller, audience: Audience::default(), record: Record::default() }
+    pub fn new(probe: &'static Probe, thread: &'static Thread, target: &'a Target, arguments: Passed) -> Self {
+        Self { probe, thread, target, arguments, audience: Audience::default(), record: Record::default() }
     }
 
     /// Shows the call while `intercept` makes it, and then logs it.
@@ -105,7 +102,7 @@ impl<'a> Call<'a> {
     #[inline]
     pub fn forward(&mut self) -> u64 {
         // SAFETY: the program's own call, or one with arguments of ours in the same roles.
-        let result = unsafe { arch::invoke(self.target.real, &self.arguments) };
+        let result = unsafe { self.arguments.pass_to(self.target.real) };
         self.record.result = result as i32;
         result
     }
@@ -117,14 +114,12 @@ impl<'a> Call<'a> {
 
     #[inline]
     pub fn argument(&self, index: u8) -> u64 {
-        self.arguments.get(usize::from(index)).copied().unwrap_or(0)
+        self.arguments.get(index)
     }
 
     #[inline]
     pub fn set_argument(&mut self, index: u8, value: u64) {
-        if let Some(argument) = self.arguments.get_mut(usize::from(index)) {
-            *argument = value;
-        }
+        self.arguments.set(index, value);
     }
 
     /// A word from where an argument points, once the runtime has accepted the pointer; otherwise zero.
@@ -152,7 +147,7 @@ impl<'a> Call<'a> {
     /// The whole stack of the call.
     pub fn stack(&mut self) -> u32 {
         if self.record.stack == 0 {
-            self.record.stack = self.probe.stacks.id(&self.thread.walker, self.caller, Depth::Whole);
+            self.record.stack = self.probe.stacks.whole(&self.thread.walker, self.arguments.caller());
         }
         self.record.stack
     }
@@ -163,7 +158,7 @@ impl<'a> Call<'a> {
         if self.audience.stacks {
             self.stack()
         } else {
-            self.probe.stacks.id(&self.thread.walker, self.caller, Depth::Site)
+            self.probe.stacks.site(&self.thread.walker, self.arguments.caller())
         }
     }
 

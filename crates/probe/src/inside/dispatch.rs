@@ -2,7 +2,7 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::arch::{Frame, Outcome, Wrappers};
+use super::arch::{Frame, Outcome, Passed, Wrappers};
 use super::bind::{self, Target};
 use super::call::Call;
 use super::probe::Probe;
@@ -11,16 +11,19 @@ use super::{cuda, lookup, opencl, poller};
 use crate::shared::calls::Role;
 use crate::shared::ring::Word;
 
-pub extern "C" fn dispatch(frame: &Frame, binding: u32, wrappers: Wrappers) -> Outcome {
+/// # Safety
+/// `frame` is that of a call to the wrapper with this binding.
+pub unsafe extern "C" fn dispatch(frame: *mut Frame, binding: u32, wrappers: Wrappers) -> Outcome {
     let Some(target) = bind::target(binding as usize) else { return Outcome::result(0) };
-    let (entry, arguments) = (target.entry, || frame.arguments(target.entry.arity));
+    // SAFETY: the caller's promise.
+    let (entry, arguments) = (target.entry, unsafe { Passed::new(frame, target.entry.arity) });
     let probe = match entry.role {
         _ if target.is_unbound => {
             lookup::report_unknown(entry.symbol().as_bytes(), 0);
             None
         }
-        Role::Resolve => return Outcome::result(lookup::resolve(target.real, &arguments(), wrappers)),
-        Role::Tensor | Role::TensorFailure if cuda::tensor_device(entry, &arguments()).is_none() => None,
+        Role::Resolve => return Outcome::result(lookup::resolve(target.real, &arguments.first(), wrappers)),
+        Role::Tensor | Role::TensorFailure if cuda::tensor_device(entry, arguments).is_none() => None,
         _ => Probe::started(),
     };
     let followed = probe.and_then(|probe| Some((probe, probe.threads.current()?)));
@@ -31,7 +34,10 @@ pub extern "C" fn dispatch(frame: &Frame, binding: u32, wrappers: Wrappers) -> O
         probe.used.store(true, Relaxed);
         probe.store.shared.header.used.set(1);
     }
-    Outcome::result(Call::new(probe, thread, &target, frame).run(intercept))
+    Outcome::result(Call::new(probe, thread, &target, arguments).run(
+        #[inline(always)]
+        |call| intercept(call),
+    ))
 }
 
 #[inline(always)]

@@ -5,7 +5,6 @@ use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::probe::Probe;
-use super::streams::Stream;
 use super::{cuda, opencl, threads};
 use crate::os::{self, MILLISECOND, SECOND};
 use crate::shared;
@@ -32,7 +31,7 @@ fn has_work(probe: &Probe) -> bool {
 /// Says whether any work ended.
 fn poll(probe: &'static Probe) -> bool {
     let (collector, mut advanced) = (probe.collector(), false);
-    for stream in probe.streams.all().filter(Stream::try_hold) {
+    for stream in probe.streams.all().filter(|stream| stream.try_hold()) {
         if stream.is_orphaned() {
             collector.abandon(stream);
         } else if stream.ring().backlog() != 0 {

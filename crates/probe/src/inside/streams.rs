@@ -18,18 +18,19 @@ const ORPHANED: u64 = u64::MAX - 1;
 pub struct Streams {
     store: Store,
     tables: &'static Tables,
+    slots: &'static [Slot; MAX_STREAMS],
 }
 
 struct Tables {
     last_id: AtomicU64,
     slots_by_key: Cache<256>,
-    lanes: [Lane; MAX_STREAMS],
     /// Beside each cell of the rings.
     pending: [Pending; WORK_CELLS],
 }
 
 /// The private half of a stream.
-#[repr(C, align(64))]
+#[derive(Default)]
+#[repr(C)]
 pub struct Lane {
     /// Zero in a free slot.
     key: AtomicU64,
@@ -46,6 +47,7 @@ pub struct Lane {
 }
 
 /// The poller's part of a lane, on a cache line that launches do not read.
+#[derive(Default)]
 #[repr(align(64))]
 pub struct Polling {
     /// By whoever consumes the ring.
@@ -117,10 +119,11 @@ pub struct Description {
     pub owner: u32,
 }
 
-#[derive(Clone, Copy)]
-pub struct Stream {
+pub type Stream = &'static Slot;
+
+pub struct Slot {
     pub shown: &'static shared::Stream,
-    pub lane: &'static Lane,
+    pub lane: Lane,
     cells: &'static [Cell<WORK_WORDS>],
     pending: &'static [Pending],
 }
@@ -128,41 +131,40 @@ pub struct Stream {
 impl Streams {
     pub fn new(store: Store) -> Option<Self> {
         // SAFETY: the tables are made of atomics.
-        Some(Self { store, tables: unsafe { os::zeroed() }? })
-    }
-
-    #[inline(always)]
-    fn at(&self, slot: usize) -> Option<Stream> {
-        let (shared, tables, range) = (self.store.shared, self.tables, work_range(slot));
-        let (cells, pending) = (shared.work.get(range.clone())?, tables.pending.get(range)?);
-        Some(Stream { shown: shared.streams.get(slot)?, lane: tables.lanes.get(slot)?, cells, pending })
+        let (tables, place) = (unsafe { os::zeroed::<Tables>() }?, os::map_zeroed::<[Slot; MAX_STREAMS]>(None)?);
+        for (index, shown) in store.shared.streams.iter().enumerate() {
+            let (cells, pending) = (store.shared.work.get(work_range(index))?, tables.pending.get(work_range(index))?);
+            // SAFETY: there is a place for each stream.
+            unsafe { place.cast().add(index).write(Slot { shown, lane: Lane::default(), cells, pending }) };
+        }
+        // SAFETY: all written, and never unmapped.
+        Some(Self { store, tables, slots: unsafe { place.as_ref() } })
     }
 
     pub fn all(&self) -> impl Iterator<Item = Stream> {
-        (0..self.store.shared.streams_in_use().len()).filter_map(|slot| self.at(slot)).filter(|found| found.id() != 0)
+        self.slots.iter().take(self.store.shared.streams_in_use().len()).filter(|stream| stream.id() != 0)
     }
 
     #[inline(always)]
     pub fn known(&self, key: u64) -> Option<Stream> {
-        let holds_key = |&slot: &usize| self.tables.lanes.get(slot).is_some_and(|lane| lane.key.get() == key);
-        let cached = self.tables.slots_by_key.get(key).map(|slot| slot as usize - 1).filter(holds_key);
-        self.at(cached.or_else(|| self.find_slot(key))?)
+        let cached = self.tables.slots_by_key.get(key).and_then(|slot| self.slots.get(slot as usize - 1));
+        cached.filter(|stream| stream.lane.key.get() == key).or_else(|| self.find(key))
     }
 
     #[cold]
-    fn find_slot(&self, key: u64) -> Option<usize> {
-        let is_its = |stream: Stream| stream.lane.key.get() == key && stream.id() != 0;
-        let slot = (0..self.store.shared.streams_in_use().len()).find(|&slot| self.at(slot).is_some_and(is_its))?;
+    fn find(&self, key: u64) -> Option<Stream> {
+        let mut in_use = self.slots.iter().take(self.store.shared.streams_in_use().len());
+        let slot = in_use.position(|stream| stream.lane.key.get() == key && stream.id() != 0)?;
         self.tables.slots_by_key.insert(key, slot as u64 + 1);
-        Some(slot)
+        self.slots.get(slot)
     }
 
     /// Streams get a slot with their first work, since PyTorch makes a hundred and uses a few.
     #[cold]
     pub fn add(&self, key: u64, description: Description) -> Option<Stream> {
         let header = &self.store.shared.header;
-        for slot in 0..MAX_STREAMS {
-            let stream @ Stream { shown, lane, .. } = self.at(slot)?;
+        for (slot, stream) in self.slots.iter().enumerate() {
+            let Slot { shown, lane, .. } = stream;
             if lane.key.get() == 0 && lane.key.replace(0, key) {
                 lane.context.set((description.context as u64).wrapping_sub(1));
                 lane.handle.set(description.handle);
@@ -191,7 +193,7 @@ impl Streams {
     }
 }
 
-impl Stream {
+impl Slot {
     #[inline]
     pub fn id(&self) -> u32 {
         self.shown.id.get() as u32

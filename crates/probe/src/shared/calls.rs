@@ -225,7 +225,7 @@ macro_rules! table {
                 c_symbol: concat!(stringify!($symbol), "\0"),
                 suffix: concat!($($suffix)?),
                 since: $since,
-                arity: $arity,
+                arity: { assert!($arity <= MAX_ARGUMENTS); $arity },
                 on: $on,
                 role: $role,
             },)*]

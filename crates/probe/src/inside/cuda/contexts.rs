@@ -122,7 +122,7 @@ impl Contexts {
     }
 
     /// Once it returns an event, a sequentially consistent operation has been made.
-    #[inline]
+    #[inline(always)]
     pub fn event(&self, context: &Context, driver: &Driver, timed: bool) -> Option<u64> {
         context.pool(timed).pop().map(|[event]| event).or_else(|| self.create_event(context, driver, timed))
     }

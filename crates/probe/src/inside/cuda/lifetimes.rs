@@ -7,7 +7,7 @@ use super::driver::{Driver, GreenContexts};
 use super::markers;
 use crate::inside::call::Call;
 use crate::inside::probe::Probe;
-use crate::inside::streams::Stream;
+use crate::inside::streams::Slot;
 use crate::shared::MemoryKind;
 use crate::shared::calls::Cuda;
 use crate::shared::ring::Word;
@@ -97,7 +97,7 @@ fn may_destroy(call: &mut Call, is_at_risk: impl Fn(&Context) -> bool, settle: i
     result
 }
 
-fn orphan_streams(probe: &'static Probe, test: impl Fn(&Stream) -> bool) {
+fn orphan_streams(probe: &'static Probe, test: impl Fn(&Slot) -> bool) {
     // The poller does the rest for a stream that it holds.
     for stream in probe.streams.all().filter(|stream| stream.orphan_if(&test) && stream.try_hold()) {
         if stream.is_orphaned() {

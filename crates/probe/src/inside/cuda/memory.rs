@@ -3,7 +3,7 @@
 use super::driver::{Driver, OUT_OF_MEMORY};
 use super::place::Place;
 use super::work;
-use crate::inside::arch::Arguments;
+use crate::inside::arch::Passed;
 use crate::inside::call::Call;
 use crate::inside::callback::Callback;
 use crate::inside::ledger::{Book, Key, Ticket};
@@ -154,16 +154,16 @@ fn unmap(call: &mut Call) -> u64 {
 
 /// The index of the `c10::Device` that ends the arguments, if it is a CUDA device.
 #[inline]
-pub(in crate::inside) fn tensor_device(entry: &Entry, arguments: &Arguments) -> Option<i32> {
+pub(in crate::inside) fn tensor_device(entry: &Entry, arguments: Passed) -> Option<i32> {
     const CUDA: u8 = 1;
-    let [kind, index, ..] = arguments.get(usize::from(entry.arity).wrapping_sub(1))?.to_le_bytes();
+    let [kind, index, ..] = arguments.get(entry.arity.wrapping_sub(1)).to_le_bytes();
     (kind == CUDA).then_some(i32::from(index as i8).max(0))
 }
 
 /// `c10::reportMemoryUsageToProfiler` and `reportOutOfMemoryToProfiler`, which run under the allocator's lock.
 pub(in crate::inside) fn note_tensor(call: &mut Call) -> u64 {
-    let (probe, [first, size, _, reserved, ..]) = (call.probe, call.arguments);
-    let (kind, device) = (MemoryKind::Tensor, tensor_device(call.target.entry, &call.arguments).unwrap_or(0));
+    let (probe, [first, size, _, reserved]) = (call.probe, call.arguments.first());
+    let (kind, device) = (MemoryKind::Tensor, tensor_device(call.target.entry, call.arguments).unwrap_or(0));
     if call.target.entry.role == Role::TensorFailure {
         probe.allocation_failed(call.allocation(kind, 0, first, device));
     } else {

@@ -139,41 +139,55 @@ fn note_captured(call: &mut Call) {
     call.record.stream = 0;
 }
 
-#[inline(always)]
+#[inline(never)]
 pub fn launch(call: &mut Call, form: Form) -> u64 {
-    let number = |index| call.argument(index) as u32;
-    // SAFETY: cuLaunchKernelEx takes a pointer to one.
-    let mut config =
-        (form == Form::Config && call.argument(0) != 0).then(|| unsafe { os::peek::<Config>(call.argument(0)) });
-    (call.record.grid, call.record.block, call.record.shared_bytes) = match (form, config) {
-        (_, Some(config)) => (config.grid, config.block, config.shared_bytes),
-        (Form::Arguments, _) => ([number(1), number(2), number(3)], [number(4), number(5), number(6)], number(7)),
-        (Form::Grid, _) => ([number(1), number(2), 1], [0; 3], 0),
-        _ => ([1; 3], [0; 3], 0),
-    };
-    let place = match &mut config {
-        Some(config) => Place::new(call, config.stream).map(|place| {
-            let Some(private) = place.private(call) else { return place };
-            config.stream = private.handle;
-            call.set_argument(0, core::ptr::from_ref(config) as u64);
-            private
-        }),
-        None => Place::of(call),
+    let mut redirected;
+    let (place, kind) = if form == Form::Config && call.argument(0) != 0 {
+        // SAFETY: cuLaunchKernelEx takes a pointer to one.
+        let config = unsafe { os::peek::<Config>(call.argument(0)) };
+        (call.record.grid, call.record.block, call.record.shared_bytes) =
+            (config.grid, config.block, config.shared_bytes);
+        let mut place = Place::new(call, config.stream);
+        if let Some(private) = place.and_then(|place| place.private(call)) {
+            (place, redirected) = (Some(private), Config { stream: private.handle, ..config });
+            call.set_argument(0, &raw mut redirected as u64);
+        }
+        (place, if config.is_dependent() { Kind::DependentKernel } else { Kind::Kernel })
+    } else {
+        if call.audience.calls != 0 {
+            describe_dimensions(call, form);
+        }
+        (Place::of(call), Kind::Kernel)
     };
     let function = call.argument((form == Form::Config).into());
-    let kind = if config.as_ref().is_some_and(Config::is_dependent) { Kind::DependentKernel } else { Kind::Kernel };
-    queue_at(call, place, kind, &mut None, |call| {
-        let (result, probe) = (call.forward(), call.probe);
-        call.record.subject = probe.handles.name_of(&probe.store, call.target.real, function, call.succeeded());
-        result
-    })
+    queue_at(
+        call,
+        place,
+        kind,
+        &mut None,
+        #[inline(always)]
+        |call| {
+            let (result, probe) = (call.forward(), call.probe);
+            call.record.subject = probe.handles.name_of(&probe.store, call.target.real, function, call.succeeded());
+            result
+        },
+    )
+}
+
+fn describe_dimensions(call: &mut Call, form: Form) {
+    let number = |index| call.argument(index) as u32;
+    (call.record.grid, call.record.block, call.record.shared_bytes) = match form {
+        Form::Arguments => ([number(1), number(2), number(3)], [number(4), number(5), number(6)], number(7)),
+        Form::Grid => ([number(1), number(2), 1], [0; 3], 0),
+        Form::Config | Form::Single => ([1; 3], [0; 3], 0),
+    };
 }
 
 /// `cudaConfigureCall`, `cudaSetupArgument` and `cudaLaunch`, from before CUDA 9.2.
 #[inline(never)]
 pub(in crate::inside) fn intercept_legacy(call: &mut Call, role: Legacy) -> u64 {
     if role == Legacy::Configure {
-        call.thread.configuration.set(core::array::from_fn(|index| call.argument(index as u8)));
+        call.thread.configuration.set(call.arguments.first());
     }
     // A dim3 takes two registers.
     let [grid_xy, grid_z, block_xy, block_z, shared_bytes, stream] = call.thread.configuration.get();

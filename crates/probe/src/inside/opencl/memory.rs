@@ -71,7 +71,7 @@ extern "C" fn destroyed(buffer: u64, _: u64) {
 }
 
 fn free_on_queue(call: &mut Call, loader: &Loader) -> u64 {
-    let (probe, [_, count, list, own_function, ..]) = (call.probe, call.arguments);
+    let (probe, [_, count, list, own_function]) = (call.probe, call.arguments.first());
     // With a function of its own, the program frees them itself.
     let count = if own_function == 0 && list != 0 { count as u32 } else { 0 };
 

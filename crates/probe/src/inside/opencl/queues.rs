@@ -15,7 +15,7 @@ const NO_PROFILING_INFO: i32 = -7;
 const INVALID_VALUE: i32 = -30;
 
 pub fn intercept(call: &mut Call, loader: &Loader, role: OpenCl) -> u64 {
-    let (queues, [object, name, size, value, size_place, ..]) = (&call.probe.opencl.queues, call.arguments);
+    let (queues, [object, name, size, value, size_place]) = (&call.probe.opencl.queues, call.arguments.first());
     let hiding = |handle| queues.find(handle).filter(|queue| queue.hides_profiling.get() != 0);
     let fail = |call: &mut Call, status: i32| {
         call.record.result = status;

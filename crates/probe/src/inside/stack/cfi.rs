@@ -3,6 +3,7 @@
 
 use crate::inside::arch::Caller;
 use crate::inside::objects::Object;
+use crate::os;
 
 const RBP: u64 = 6;
 const RSP: u64 = 7;
@@ -16,19 +17,21 @@ impl Rule {
     pub const UNKNOWN: Self = Self(1);
     pub const OUTERMOST: Self = Self(2);
 
-    #[inline]
-    pub fn caller(self, at: Caller, read: impl Fn(u64) -> Option<u64>) -> Option<Caller> {
-        let base = match self.0 & 0xff {
-            RSP => at.sp,
-            RBP => at.bp,
+    /// # Safety
+    /// All from `at.sp` up to `high` can be read.
+    #[inline(always)]
+    pub unsafe fn caller(self, at: Caller, high: u64) -> Option<Caller> {
+        let (offset, rbp_below) = (self.0 >> 32, u64::from(self.0 as u32 >> 8));
+        let sp = match self.0 & 0xff {
+            RSP => at.sp.wrapping_add(offset),
+            RBP => at.bp.checked_add(offset).filter(|&sp| sp >= at.sp.wrapping_add(rbp_below.max(8)))?,
             _ => return None,
         };
-        let sp = base.wrapping_add(self.0 >> 32);
-        let bp = match self.0 >> 8 & 0xff_ffff {
-            0 => at.bp,
-            below => read(sp.wrapping_sub(below))?,
-        };
-        Some(Caller { pc: read(sp.wrapping_sub(8))?, sp, bp })
+        // SAFETY: both words lie from `at.sp` up to `sp`, which `rule` has seen to where the base is rsp.
+        (sp <= high).then(|| unsafe {
+            let bp = if rbp_below == 0 { at.bp } else { os::peek(sp.wrapping_sub(rbp_below)) };
+            Caller { pc: os::peek(sp.wrapping_sub(8)), sp, bp }
+        })
     }
 }
 
@@ -150,7 +153,8 @@ pub fn rule(object: &Object, address: u64) -> Option<Rule> {
     machine.run(common)?;
     machine.run(function)?;
     let Row { base, offset, rbp_below, outermost } = machine.row;
-    let is_plain = matches!(base, RBP | RSP) && offset < 1 << 31 && rbp_below < 1 << 24;
+    let is_in_frame = base == RBP || base == RSP && offset >= rbp_below.max(8);
+    let is_plain = is_in_frame && offset < 1 << 31 && matches!(rbp_below, 0 | 8..0x100_0000);
     if outermost { Some(Rule::OUTERMOST) } else { is_plain.then_some(Rule(base | rbp_below << 8 | offset << 32)) }
 }
 

@@ -14,7 +14,7 @@ use cfi::Rule;
 use python::Python;
 
 use super::arch::Caller;
-use super::cache::{Cache, mix};
+use super::cache::{Cache, SPREAD, mix};
 use super::objects::{self, Object, Segment};
 use super::store::{self, Store};
 use crate::os::{self, Text};
@@ -55,23 +55,19 @@ impl Walker {
     }
 }
 
+/// The most native and Python frames of a stack.
 #[derive(Clone, Copy)]
-pub enum Depth {
-    /// Enough to get from the runtime's frames to the program's line.
-    Site,
-    Whole,
-}
+struct Limits(usize, usize);
 
-impl Depth {
-    /// The most native and Python frames.
-    #[inline]
-    fn limits(self, in_python: bool) -> (usize, usize) {
-        match self {
-            Self::Site if in_python => (1, 8),
-            Self::Site => (8, 0),
-            Self::Whole => (256, 256),
-        }
-    }
+const WHOLE: Limits = Limits(256, 256);
+/// Enough to get from the runtime's frames to the program's line.
+const NATIVE_SITE: Limits = Limits(8, 0);
+const PYTHON_SITE: Limits = Limits(1, 8);
+
+/// Adds a frame to a hash, in a third of the instructions of [`mix`].
+#[inline(always)]
+fn step(hash: u64, frame: u64) -> u64 {
+    (hash.rotate_left(26) ^ frame).wrapping_mul(SPREAD)
 }
 
 impl Stacks {
@@ -81,42 +77,65 @@ impl Stacks {
     }
 
     /// Zero if the arena is full. A stack that was seen before costs one walk, for its hash.
-    #[inline]
-    pub fn id(&self, walker: &Walker, caller: Caller, depth: Depth) -> u32 {
-        let python = Python::of_this_thread();
-        let (most_native, most_python) = depth.limits(python.is_some());
-        let (mut hash, mut native_count, mut python_count) = (0, 0, 0);
-        let mut whole = self.walk(walker, caller, most_native, |frame| {
-            hash = mix(hash, frame.return_address);
-            native_count += 1;
-        });
-        if let Some(python) = python {
-            whole &= python.walk(most_python, |frame| {
-                hash = mix(hash, frame.identity());
-                python_count += 1;
-            });
-        }
-        let write = || {
-            let arena = &self.store.shared.arena;
-            let detail = native_count as u32 | if whole { 0 } else { CUT };
-            let Some((id, body)) = arena.reserve(native_count + 2 * python_count, detail, SPARE_WORDS) else {
-                self.store.shared.header.kept.dropped_stacks.add(1);
-                return None;
-            };
-            let mut places = body.iter();
-            let mut put = |word| _ = places.next().map(|place| place.set(word));
-            self.walk(walker, caller, native_count, |frame| put(frame.word()));
-            if let Some(python) = python {
-                python.walk(python_count, |frame| frame.describe(&self.store).words().into_iter().for_each(&mut put));
-            }
-            Some(id.into())
-        };
-        self.ids.get_or(hash | 1, write).unwrap_or(0) as u32
+    #[inline(never)]
+    pub fn whole(&self, walker: &Walker, caller: Caller) -> u32 {
+        self.id(walker, caller, Python::of_this_thread(), WHOLE)
     }
 
-    /// Says whether it reached the thread's entry point. It reads nothing outside the thread's own stack.
+    /// As much of it as every launch can afford.
+    #[inline(never)]
+    pub fn site(&self, walker: &Walker, caller: Caller) -> u32 {
+        match Python::of_this_thread() {
+            None => self.id(walker, caller, None, NATIVE_SITE),
+            python => self.id(walker, caller, python, PYTHON_SITE),
+        }
+    }
+
     #[inline(always)]
-    fn walk(&self, walker: &Walker, mut at: Caller, most: usize, mut visit: impl FnMut(NativeFrame)) -> bool {
+    fn id(&self, walker: &Walker, caller: Caller, python: Option<Python>, limits: Limits) -> u32 {
+        let mut hash = step(0, caller.pc);
+        self.walk(walker, caller, limits.0 - 1, |_, above| hash = step(hash, above.map_or(0, |above| above.pc)));
+        if let Some(python) = python {
+            hash = python.hash(limits.1, hash, step);
+        }
+        let key = hash | 1;
+        self.ids.get(key).unwrap_or_else(|| self.write(walker, caller, python, limits, key).unwrap_or(0)) as u32
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn write(&self, walker: &Walker, caller: Caller, python: Option<Python>, limits: Limits, key: u64) -> Option<u64> {
+        let (mut native_count, mut python_count) = (0, 0);
+        let mut is_whole = self.walk(walker, caller, limits.0, |_, _| native_count += 1);
+        is_whole &= python.is_none_or(|python| python.walk(limits.1, |_| python_count += 1));
+        let (shared, detail) = (self.store.shared, native_count as u32 | if is_whole { 0 } else { CUT });
+        let Some((id, body)) = shared.arena.reserve(native_count + 2 * python_count, detail, SPARE_WORDS) else {
+            shared.header.kept.dropped_stacks.add(1);
+            return None;
+        };
+        let mut places = body.iter();
+        let mut put = |word| _ = places.next().map(|place| place.set(word));
+        self.walk(walker, caller, native_count, |at, above| {
+            let size = above.map_or(0, |above| above.sp.wrapping_sub(at.sp));
+            put(NativeFrame { return_address: at.pc, size }.word());
+        });
+        if let Some(python) = python {
+            python.walk(python_count, |frame| frame.describe(&self.store).words().into_iter().for_each(&mut put));
+        }
+        self.ids.insert(key, id.into());
+        Some(id.into())
+    }
+
+    /// Visits each frame with its caller, and says whether it reached the thread's entry point. It reads nothing
+    /// outside the thread's own stack.
+    #[inline(always)]
+    fn walk(
+        &self,
+        walker: &Walker,
+        mut at: Caller,
+        most: usize,
+        mut visit: impl FnMut(Caller, Option<Caller>),
+    ) -> bool {
         let [low, high] = walker.bounds.get();
         // A coroutine runs on a stack whose end we do not know.
         let high = if (low..high).contains(&at.sp) { high } else { 0 };
@@ -126,23 +145,18 @@ impl Stacks {
                 recent.set((at.pc, self.rule(at.pc)));
             }
             let rule = Rule(recent.get().1);
-            let read = |address: u64| {
-                // SAFETY: between this frame's stack pointer and the end of the stack.
-                (address >= at.sp && address < high.saturating_sub(7)).then(|| unsafe { os::peek(address) })
-            };
-            let caller = rule.caller(at, read);
-            visit(NativeFrame {
-                return_address: at.pc,
-                size: caller.map_or(0, |caller| caller.sp.wrapping_sub(at.sp)),
-            });
-            match caller {
-                Some(caller) if caller.pc != 0 => at = caller,
+            // SAFETY: a frame of this thread, whose stack ends at `high`.
+            let above = unsafe { rule.caller(at, high) };
+            visit(at, above);
+            match above {
+                Some(above) if above.pc != 0 => at = above,
                 _ => return rule == Rule::OUTERMOST,
             }
         }
         false
     }
 
+    #[cold]
     #[inline(never)]
     fn rule(&self, return_address: u64) -> u64 {
         self.rules.get_or(return_address, || Some(self.learn_rule(return_address).0)).unwrap_or(0)

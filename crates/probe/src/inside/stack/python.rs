@@ -54,6 +54,27 @@ impl Interpreter {
     }
 }
 
+/// The same layout, with the offsets that those versions share as constants.
+#[inline(always)]
+fn before_3_12(layout: &Layout) -> Layout {
+    Layout {
+        object_type: 8,
+        object_body: 16,
+        string_state: 32,
+        string_ascii: 48,
+        bytes_data: 32,
+        code_serial: 0,
+        ..*layout
+    }
+}
+
+/// Likewise, with all that a hash reads.
+#[inline(always)]
+fn of_3_11(layout: &Layout) -> Layout {
+    let frames = Layout { minor: 11, frame_code: 32, frame_previous: 48, frame_instruction: 56, ..before_3_12(layout) };
+    Layout { code_first_line: 72, code_file: 112, code_name: 120, code_lines: 136, ..frames }
+}
+
 #[inline]
 fn field<T: Copy>(object: u64, offset: u64) -> T {
     // SAFETY: used only for fields, by the version's own layout, of objects that this thread's frames keep alive.
@@ -71,8 +92,8 @@ pub struct Python {
     innermost: u64,
 }
 
-pub struct Frame {
-    layout: &'static Layout,
+pub struct Frame<'a> {
+    layout: &'a Layout,
     code: u64,
     instruction: u64,
     is_entry: bool,
@@ -93,10 +114,35 @@ impl Python {
         (innermost != 0).then_some(Self { interpreter, innermost })
     }
 
-    /// Innermost first. Says whether that was all of them.
+    /// Adds the innermost frames to a hash. Each arm is compiled for its own versions, since every launch runs one.
     #[inline(always)]
-    pub fn walk(&self, mut most: usize, mut visit: impl FnMut(Frame)) -> bool {
+    pub fn hash(&self, most: usize, mut hash: u64, step: impl Fn(u64, u64) -> u64) -> u64 {
+        macro_rules! by {
+            ($layout:expr) => {
+                self.walk_by(
+                    &$layout,
+                    most,
+                    #[inline(always)]
+                    |frame| hash = step(hash, frame.identity()),
+                )
+            };
+        }
         let layout = &self.interpreter.layout;
+        match layout.minor {
+            ..=10 => by!(Layout { minor: 10, ..before_3_12(layout) }),
+            11 => by!(of_3_11(layout)),
+            _ => by!(Layout { minor: 12, ..*layout }),
+        };
+        hash
+    }
+
+    /// Innermost first. Says whether that was all of them.
+    pub fn walk(&self, most: usize, visit: impl FnMut(Frame)) -> bool {
+        self.walk_by(&self.interpreter.layout, most, visit)
+    }
+
+    #[inline(always)]
+    fn walk_by(&self, layout: &Layout, mut most: usize, mut visit: impl FnMut(Frame)) -> bool {
         let mark = |frame: u64| field::<u8>(frame, layout.frame_mark);
         let is_record = |frame: u64| layout.minor >= 12 && mark(frame) >= OWNED_BY_C_STACK;
         let mut next = self.innermost;
@@ -107,7 +153,7 @@ impl Python {
                 continue;
             }
             // 3.14 keeps tags in the low bits.
-            let code = word(frame, layout.frame_code) & !7;
+            let code = word(frame, layout.frame_code) & if layout.minor >= 12 { !7 } else { !0 };
             if most == 0 || code == 0 || word(code, layout.object_type) != self.interpreter.code_type {
                 return false;
             }
@@ -123,12 +169,13 @@ impl Python {
     }
 }
 
-impl Frame {
+impl Frame<'_> {
     /// Tells this place from others, even from one in a freed code object at the same address.
     #[inline(always)]
-    pub fn identity(&self) -> u64 {
+    fn identity(&self) -> u64 {
         let layout = self.layout;
-        let place = self.code.rotate_left(32) ^ self.instruction.wrapping_mul(2) ^ u64::from(self.is_entry);
+        // From 3.11 on an instruction is an address, within its code object or a copy of that.
+        let place = if layout.minor <= 10 { self.code ^ self.instruction << 24 } else { self.instruction };
         if layout.code_serial != 0 && field::<u32>(self.code, layout.code_serial) != 0 {
             return place ^ u64::from(field::<u32>(self.code, layout.code_serial)).wrapping_mul(SPREAD);
         }
@@ -138,14 +185,11 @@ impl Frame {
         let [name, file, lines] = [layout.code_name, layout.code_file, layout.code_lines].map(|at| word(self.code, at));
         let is_plain = field::<u32>(file, layout.string_state) & COMPACT_ASCII == COMPACT_ASCII;
         let ending = if is_plain { word(file, layout.string_ascii - 8 + word(file, layout.object_body)) } else { 0 };
+        // A product, or a step in one part could cancel a step in another: `a2.py:3` and `a3.py:4`.
+        let names = (word(name, layout.object_body + 8) ^ ending).wrapping_add(file);
+        let product = u128::from(names) * u128::from(word(lines, layout.bytes_data) ^ SPREAD);
         let first_line = u64::from(field::<u32>(self.code, layout.code_first_line));
-        let sizes = first_line ^ word(lines, layout.object_body) << 32;
-        // Each part is spread on its own, or a step in one could cancel a step in another: `a2.py:3` and `a3.py:4`.
-        let contents = ending.wrapping_mul(SPREAD).rotate_left(21)
-            ^ word(lines, layout.bytes_data).wrapping_mul(SPREAD).rotate_left(42)
-            ^ sizes.wrapping_mul(SPREAD)
-            ^ file.rotate_left(11);
-        place ^ word(name, layout.object_body + 8) ^ contents
+        place ^ first_line << 47 ^ product as u64 ^ (product >> 64) as u64
     }
 
     pub fn describe(&self, store: &Store) -> PythonFrame {
@@ -204,5 +248,18 @@ impl Frame {
             start = start.saturating_add(size.into());
         });
         found?.try_into().ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_constant_offsets_are_the_tables() {
+        for layout in (8..=11).map(|minor| Layout::of(minor, false).unwrap()) {
+            assert_eq!(before_3_12(&layout), layout);
+            assert_eq!(of_3_11(&layout) == layout, layout.minor == 11);
+        }
     }
 }
