@@ -1,4 +1,5 @@
-// For scripts/check-gpu. `facts measure` prints what only a real driver can tell; `facts hang` hangs until killed.
+// For scripts/check-gpu. `facts measure` prints what only a real driver can tell; `facts hang` hangs until killed;
+// `facts overlap` answers each line with how often two kernels ran at once.
 
 #include <cuda.h>
 #include <unistd.h>
@@ -72,7 +73,51 @@ extern "C" __attribute__((noinline)) void start_the_hang() {
   CHECK(cudaStreamSynchronize(stream));
 }
 
+// It waits some milliseconds for the other kernel, which it can meet only if the two overlap.
+__global__ void wait_for_other(volatile int *arrived, int round, int *met) {
+#if __CUDA_ARCH__ >= 900
+  cudaTriggerProgrammaticLaunchCompletion();
+#endif
+  for (long long start = clock64(); *arrived != round && clock64() - start < 50000000;) {}
+  *met += *arrived == round;
+}
+
+__global__ void arrive(volatile int *arrived, int round) { *arrived = round; }
+
+// The second kernel is a dependent launch, or else on a stream of its own. `between` is recorded between the two.
+static int overlaps(bool is_dependent, cudaEvent_t between) {
+  const int ROUNDS = 20;
+  int *words, met;
+  cudaStream_t other;
+  CHECK(cudaStreamCreateWithFlags(&other, cudaStreamNonBlocking) || cudaMalloc(&words, 8) || cudaMemset(words, 0, 8));
+  cudaLaunchAttribute attribute = {cudaLaunchAttributeProgrammaticStreamSerialization};
+  attribute.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchConfig_t config = {1, 1, 0, is_dependent ? stream : other, &attribute, is_dependent};
+  for (int round = 1; round <= ROUNDS; round++) {
+    CHECK(cudaDeviceSynchronize());
+    wait_for_other<<<1, 1, 0, stream>>>(words, round, words + 1);
+    if (between) CHECK(cudaEventRecord(between, stream));
+    CHECK(cudaLaunchKernelEx(&config, arrive, words, round));
+  }
+  CHECK(cudaDeviceSynchronize() || cudaMemcpy(&met, words + 1, 4, cudaMemcpyDeviceToHost));
+  return met;
+}
+
+static void answer_overlaps() {
+  int major;
+  cudaEvent_t untimed, timed;
+  CHECK(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, 0));
+  CHECK(cudaEventCreateWithFlags(&untimed, cudaEventDisableTiming) || cudaEventCreate(&timed));
+  puts("ready"), fflush(stdout);
+  for (char line[100]; fgets(line, sizeof line, stdin); fflush(stdout)) {
+    bool is_dependent = strstr(line, "dependent");
+    if (is_dependent && major < 9) puts("answer null");
+    else printf("answer %d\n", overlaps(is_dependent, strstr(line, "untimed") ? untimed : strstr(line, "timed") ? timed : nullptr));
+  }
+}
+
 int main(int count, char **arguments) {
   CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
-  count > 1 && !strcmp(arguments[1], "hang") ? start_the_hang() : measure();
+  auto is = [&](const char *mode) { return count > 1 && !strcmp(arguments[1], mode); };
+  is("hang") ? start_the_hang() : is("overlap") ? answer_overlaps() : measure();
 }

@@ -144,6 +144,13 @@ static CUstream hang_in_a_chain() {
   return own;
 }
 
+// More than a ring holds, and then a launch that depends on none of them.
+static string long_chain() {
+  CUstream own = stream();
+  for (int index = 0; index < 33000; index++) CHECK(launch_wide("link", 1, own, true));
+  return to_string(launch_wide("apart", 1, own));
+}
+
 static string two_streams() {
   CUstream first = stream(), second = stream();
   sim_keep_order();
@@ -209,6 +216,7 @@ int main() {
       {"open-chain", [] { return hang_in_a_chain(), "done"; }},
       {"sync-chain", [] { return waiting_in([own = hang_in_a_chain()] { cuStreamSynchronize(own); }); }},
       {"sync-context-of-chain", [] { return hang_in_a_chain(), waiting_in([] { cuCtxSynchronize(); }); }},
+      {"long-chain", long_chain},
       {"two-streams", two_streams},
       {"fault", fault},
       {"reset", [] { return to_string(cuDevicePrimaryCtxReset(0)); }},

@@ -4,6 +4,7 @@ use std::process::Command;
 
 use serde_json::json;
 
+use crate::common::*;
 use crate::job::*;
 
 /// Checks that a case gives `expected` alone, under the probe and under a trace. Returns the last two jobs.
@@ -98,6 +99,16 @@ fn dependent_launches_still_overlap_and_the_loss_of_detail_is_said() {
     for document in [&status, &trace["stallscope"]] {
         assert_has(&notices(document), &["stream 1 uses programmatic dependent launch"]);
     }
+}
+
+#[test]
+fn a_chain_of_dependent_launches_that_fills_its_ring_leaves_it_again() {
+    if lacks_tools() {
+        return;
+    }
+    let mut job = Job::probed("cuda_cases");
+    assert_eq!(job.ask("long-chain"), "0");
+    wait_until("the chain has ended", || job.status()["streams"][0]["finished"] == 32768);
 }
 
 #[test]

@@ -43,7 +43,12 @@ fn look_up(library: Library, name: &CStr, caller: u64, next_dlsym: u64, wrappers
     let real = match (unsafe { arch::invoke(next_dlsym, &arguments) }, private) {
         // Once more, so that the failure is not left in `dlerror`.
         (0, Some(_)) => Library::symbol_for(caller, name)?,
-        (real, private) => Some(real).filter(|&real| private.is_none_or(|private| private == real))?,
+        // `RTLD_DEEPBIND` decides between the two, and cannot be seen from here.
+        (global, Some(private)) if global != private => {
+            report_unknown(name.to_bytes(), 0);
+            return None;
+        }
+        (global, _) => global,
     };
     // The OpenCL loader looks up each vendor's functions by the same names, and the program's calls are enough.
     let is_vendors = export.entry()?.is_opencl() && !objects::file_name_at(real).starts_with(b"libOpenCL");

@@ -225,7 +225,7 @@ macro_rules! table {
                 c_symbol: concat!(stringify!($symbol), "\0"),
                 suffix: concat!($($suffix)?),
                 since: $since,
-                arity: { assert!($arity <= MAX_ARGUMENTS); $arity },
+                arity: { assert!(MAX_ARGUMENTS.checked_sub($arity).is_some()); $arity },
                 on: $on,
                 role: $role,
             },)*]

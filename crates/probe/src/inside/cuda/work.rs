@@ -81,8 +81,12 @@ fn queue_at(
     call.thread.queued.set(call.thread.queued.get().wrapping_add(1));
     let stream = place.and_then(|place| place.stream(call));
     stream.inspect(|&stream| call.on(stream));
-    let marker = place.zip(stream).filter(|(_, stream)| stream.has_room());
-    let Some(marker) = marker.and_then(|(place, stream)| Marker::new(call, place.driver, place.handle, stream)) else {
+    let marker = place.zip(stream).and_then(|(place, stream)| Marker::new(call, place.driver, place.handle, stream));
+    // Even when the ring is full, or a chain that has filled it would never leave.
+    if let Some(marker) = marker.filter(|_| kind != Kind::DependentKernel) {
+        marker.close_chain(call);
+    }
+    let Some(marker) = marker.filter(|marker| marker.stream.has_room()) else {
         let result = run(call);
         match call.succeeded() {
             true if place.is_some_and(Place::is_capturing) => note_captured(call),
@@ -95,9 +99,6 @@ fn queue_at(
 
     // Once a stream has had one dependent kernel, any of its kernels may be followed by another.
     let is_chained = kind == Kind::DependentKernel || kind == Kind::Kernel && stream.has(shared::Stream::DEPENDENT);
-    if kind != Kind::DependentKernel {
-        marker.close_chain(call);
-    }
     let expected = stream.next_position();
     let is_timed = call.audience.device != 0 && !is_chained && call.probe.contexts.may_time();
     let start = if is_timed { marker.record(call, true).event() } else { 0 };
