@@ -14,7 +14,7 @@ const LARGEST_MINI_DEBUG_INFO: usize = 256 << 20;
 
 pub trait Files: Send + Sync {
     /// The regular files that a path can mean: the one that the target sees, then the one that we see.
-    fn candidates(&self, path: &Path) -> Vec<io::Result<Bytes>>;
+    fn candidates<'a>(&'a self, path: &'a Path) -> Box<dyn Iterator<Item = io::Result<Bytes>> + 'a>;
 
     /// A debug file from a server, if one has it.
     fn download(&self, build_id: &[u8]) -> Option<io::Result<Bytes>>;
@@ -77,8 +77,7 @@ impl<'a> Search<'a> {
         matches: impl Fn(&Elf) -> bool,
     ) -> Option<(Elf, PathBuf)> {
         paths.find_map(|path| {
-            let found =
-                self.files.candidates(&path).into_iter().filter_map(|file| self.parse(&path, file)).find(&matches)?;
+            let found = self.files.candidates(&path).filter_map(|file| self.parse(&path, file)).find(&matches)?;
             Some((found, path))
         })
     }

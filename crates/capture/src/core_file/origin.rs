@@ -85,8 +85,7 @@ impl Core {
 
     fn find(&self, path: &Path, binary: &Binary) -> Result<Bytes, String> {
         let Some(page) = &binary.first_page else {
-            let unchecked =
-                (!self.has_headers()).then(|| self.files.candidates(path).into_iter().flatten().next()).flatten();
+            let unchecked = (!self.has_headers()).then(|| self.files.candidates(path).flatten().next()).flatten();
             return unchecked.filter(|file| (**file).as_ref().starts_with(b"\x7fELF")).ok_or("was not found".into());
         };
         let build_id = |bytes: &Bytes| Elf::parse(bytes.clone()).ok()?.build_id;
@@ -99,7 +98,7 @@ impl Core {
             .folders
             .iter()
             .filter_map(|folder| Some(MappedFile::open(&folder.join(path.file_name()?)).ok()? as Bytes));
-        let candidates: Vec<Bytes> = self.files.candidates(path).into_iter().flatten().chain(by_name).collect();
+        let candidates: Vec<Bytes> = self.files.candidates(path).flatten().chain(by_name).collect();
         if let Some(file) = candidates.iter().find(|file| is_it(file)) {
             return Ok(file.clone());
         }

@@ -38,12 +38,7 @@ impl Origin for ListedFiles {
             let start = Elf::parse(bytes.clone()).ok().and_then(|elf| elf.build_id?.first_chunk().copied());
             start.map_or(NO_BUILD_ID, u64::from_le_bytes) == mapping.inode
         };
-        self.0
-            .candidates(&mapping.path)
-            .into_iter()
-            .flatten()
-            .find(is_same)
-            .ok_or("is missing, or has been rebuilt".into())
+        self.0.candidates(&mapping.path).flatten().find(is_same).ok_or("is missing, or has been rebuilt".into())
     }
 
     fn debug_files(&self) -> Arc<dyn Files> {

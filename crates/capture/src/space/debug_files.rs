@@ -17,9 +17,9 @@ pub struct DebugFiles {
 }
 
 impl Files for DebugFiles {
-    fn candidates(&self, path: &Path) -> Vec<io::Result<Bytes>> {
+    fn candidates<'a>(&'a self, path: &'a Path) -> Box<dyn Iterator<Item = io::Result<Bytes>> + 'a> {
         let roots = self.root.iter().map(Some).chain([None]);
-        roots.map(|root| Ok(MappedFile::inside(root, path)? as Bytes)).collect()
+        Box::new(roots.map(|root| Ok(MappedFile::inside(root, path)? as Bytes)))
     }
 
     fn download(&self, build_id: &[u8]) -> Option<io::Result<Bytes>> {

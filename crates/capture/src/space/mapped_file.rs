@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use model::Contents;
-use sys::files::{Mapped, RegularFile, Root, patiently};
+use sys::files::{Mapped, RegularFile, Root, is_known_missing, patiently};
 
 pub struct MappedFile(pub Mapped);
 
@@ -20,6 +20,10 @@ impl MappedFile {
 
     /// The file at `path`, by way of another, such as a link under /proc.
     pub fn reached(path: &Path, root: Option<&Arc<Root>>, way: &Path) -> io::Result<Arc<Self>> {
+        // Most places where a debug file may be have none, and are not worth waking a thread for.
+        if is_known_missing(root.map(Arc::as_ref), way) {
+            return Err(io::ErrorKind::NotFound.into());
+        }
         let (root, way) = (root.cloned(), way.to_owned());
         let open = move || root.as_ref().map_or_else(|| RegularFile::open(&way), |root| root.open(&way))?.map();
         Ok(Arc::new(Self(patiently(path, open)?)))

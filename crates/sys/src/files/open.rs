@@ -3,7 +3,7 @@
 use std::ffi::CString;
 use std::fs::{File, Metadata, OpenOptions};
 use std::io::{self, ErrorKind};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -73,17 +73,29 @@ fn handle(path: &Path) -> io::Result<File> {
 }
 
 fn handle_inside(root: &File, path: &Path) -> io::Result<File> {
-    let name = CString::new(path.as_os_str().as_bytes())?;
-    // `struct open_how`: flags, mode, resolve.
-    let how = [(libc::O_PATH | libc::O_CLOEXEC) as u64, 0, libc::RESOLVE_IN_ROOT];
-    // SAFETY: both pointers outlive the call, which returns a new descriptor.
-    match unsafe {
-        descriptor(libc::syscall(libc::SYS_openat2, root.as_raw_fd(), name.as_ptr(), &how, size_of_val(&how)))
-    } {
+    match resolve(root.as_raw_fd(), path, libc::RESOLVE_IN_ROOT) {
         // Before Linux 5.6, or under a seccomp filter from that time.
         Err(error) if matches!(error.raw_os_error(), Some(libc::ENOSYS | libc::EPERM | libc::EAGAIN)) => handle(
             &Path::new(&format!("/proc/self/fd/{}", root.as_raw_fd())).join(path.strip_prefix("/").unwrap_or(path)),
         ),
-        opened => Ok(opened?.into()),
+        opened => opened,
     }
+}
+
+/// Whether the kernel can tell at once, without asking the storage, that there is no such file. Needs Linux 5.12.
+pub fn is_known_missing(root: Option<&Root>, path: &Path) -> bool {
+    let (folder, rules) = match root.map(|root| &root.handle) {
+        None => (libc::AT_FDCWD, libc::RESOLVE_CACHED),
+        Some(Some(root)) => (root.as_raw_fd(), libc::RESOLVE_CACHED | libc::RESOLVE_IN_ROOT),
+        Some(None) => return false,
+    };
+    resolve(folder, path, rules).is_err_and(|error| error.kind() == ErrorKind::NotFound)
+}
+
+fn resolve(folder: RawFd, path: &Path, rules: u64) -> io::Result<File> {
+    let name = CString::new(path.as_os_str().as_bytes())?;
+    // `struct open_how`: flags, mode, resolve.
+    let how = [(libc::O_PATH | libc::O_CLOEXEC) as u64, 0, rules];
+    // SAFETY: both pointers outlive the call, which returns a new descriptor.
+    Ok(unsafe { descriptor(libc::syscall(libc::SYS_openat2, folder, name.as_ptr(), &how, size_of_val(&how))) }?.into())
 }

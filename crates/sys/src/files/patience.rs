@@ -1,10 +1,11 @@
 //! Giving up on a file whose storage does not answer. No flag makes `open` return on hung NFS, so a thread is left in it.
 
+use std::cell::Cell;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::mpsc::{self, RecvTimeoutError, TryRecvError};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::mpsc::{self, RecvTimeoutError, Sender, TryRecvError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use crate::descriptors::Shortage;
@@ -22,6 +23,10 @@ static STEPS: AtomicU32 = AtomicU32::new(100);
 type Stuck = Vec<(PathBuf, Box<dyn Fn() -> bool + Send>)>;
 
 static STUCK: Mutex<Stuck> = Mutex::new(Vec::new());
+
+thread_local! {
+    static OPENER: Cell<Option<Opener>> = const { Cell::new(None) };
+}
 
 /// No file is waited for longer than this from now on.
 pub fn limit_patience(longest: Duration) {
@@ -44,38 +49,55 @@ fn stuck() -> MutexGuard<'static, Stuck> {
 /// Storage that hangs for one file does so for many, so each that is stuck halves the wait for the next.
 pub fn patiently<T: Send + 'static>(
     path: &Path,
-    work: impl Fn() -> io::Result<T> + Send + Sync + 'static,
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
     let timed_out = || io::Error::new(ErrorKind::TimedOut, "did not open in time, as on storage that hangs");
     let others = stuck().len();
     if others >= MOST_STUCK || is_stuck(path) {
         return Err(timed_out());
     }
-    let (work, tid, (sender, receiver)) = (Arc::new(work), Arc::new(AtomicU32::new(0)), mpsc::channel());
-    let (its_work, its_tid) = (work.clone(), tid.clone());
-    let run = move || {
-        // SAFETY: takes nothing and cannot fail.
-        its_tid.store(unsafe { libc::syscall(libc::SYS_gettid) } as u32, Ordering::Relaxed);
-        let _ = sender.send(its_work());
-    };
-    if std::thread::Builder::new().name("open".into()).stack_size(256 << 10).spawn(run).is_err() {
-        return work();
-    }
+    let Some(opener) = OPENER.take().or_else(Opener::start) else { return work() };
+    let (sender, receiver) = mpsc::channel();
+    let _ = opener.jobs.send(Box::new(move || drop(sender.send(work()))));
     let mut steps = STEPS.load(Ordering::Relaxed).unbounded_shr(others as u32).max(FEWEST_STEPS);
     while steps > 0 {
         match receiver.recv_timeout(STEP) {
-            Ok(result) => return result.inspect_err(Shortage::note),
+            Ok(result) => {
+                OPENER.set(Some(opener));
+                return result.inspect_err(Shortage::note);
+            }
             Err(RecvTimeoutError::Disconnected) => return Err(io::Error::other("the thread that opened it failed")),
             // On a crowded machine it may only be waiting for a processor.
-            Err(RecvTimeoutError::Timeout) => steps -= u32::from(!is_runnable(tid.load(Ordering::Relaxed))),
+            Err(RecvTimeoutError::Timeout) => steps -= u32::from(!opener.is_runnable()),
         }
     }
     stuck().push((path.into(), Box::new(move || matches!(receiver.try_recv(), Err(TryRecvError::Empty)))));
     Err(timed_out())
 }
 
-fn is_runnable(tid: u32) -> bool {
-    tid == 0 || Dir::of(tid).and_then(|dir| dir.thread(tid)?.stat()).is_ok_and(|stat| stat.state == 'R')
+/// A thread that serves one other. On a busy machine, one that wakes gets a processor far sooner than a new one.
+struct Opener {
+    jobs: Sender<Box<dyn FnOnce() + Send>>,
+    tid: Arc<OnceLock<u32>>,
+}
+
+impl Opener {
+    fn start() -> Option<Self> {
+        let ((jobs, queue), tid) = (mpsc::channel(), Arc::<OnceLock<u32>>::default());
+        let opener = Self { jobs, tid: tid.clone() };
+        let serve = move || {
+            // SAFETY: takes nothing and cannot fail.
+            tid.get_or_init(|| unsafe { libc::syscall(libc::SYS_gettid) } as u32);
+            crate::perf::sampling::ask_to_wake_promptly();
+            queue.into_iter().for_each(|job| job());
+        };
+        std::thread::Builder::new().name("opener".into()).stack_size(256 << 10).spawn(serve).ok().map(|_| opener)
+    }
+
+    fn is_runnable(&self) -> bool {
+        let stat = |tid| Dir::of(tid)?.thread(tid)?.stat();
+        self.tid.get().is_none_or(|&tid| stat(tid).is_ok_and(|stat| stat.state == 'R'))
+    }
 }
 
 #[cfg(test)]
