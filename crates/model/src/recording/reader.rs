@@ -6,8 +6,13 @@ use std::ops::Range;
 use flate2::read::ZlibDecoder;
 use serde::de::DeserializeOwned;
 
-use super::{LARGEST_CHUNK, MAGIC, Progress, Start, VERSION, tag};
+use super::format::{LARGEST_CHUNK, MAGIC, Progress, Start, VERSION, tag};
 use crate::profile::{Location, LocationId, Measure, Profile, Sample, StackId, Thread, ThreadId};
+
+/// How many stacks a file may define: this many, and more for each of its bytes. A deep recursion packs a thousand into
+/// two bytes, so a small file could otherwise fill any memory.
+const FIRST_STACKS: usize = 1 << 23;
+const STACKS_PER_BYTE: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -40,6 +45,7 @@ pub struct Reader<R> {
     /// The profile's id for each of the file's.
     locations: Vec<LocationId>,
     stacks: Vec<StackId>,
+    pub(super) most_stacks: usize,
     finished: bool,
     damaged: bool,
 }
@@ -59,6 +65,7 @@ impl<R: Read> Reader<R> {
                 profile: Profile::new(Measure::samples("samples", None)),
                 locations: Vec::new(),
                 stacks: vec![StackId::EMPTY],
+                most_stacks: FIRST_STACKS,
                 finished: false,
                 damaged: false,
             }),
@@ -77,6 +84,7 @@ impl<R: Read> Reader<R> {
         if packed.len() < length {
             return Ok(false);
         }
+        self.most_stacks += STACKS_PER_BYTE * length;
         let records = read_up_to(&mut ZlibDecoder::new(&packed[..]), LARGEST_CHUNK).ok();
         self.damaged = records.filter(|records| !records.is_empty()).and_then(|records| self.apply(&records)).is_none();
         Ok(!self.damaged)
@@ -120,6 +128,7 @@ impl<R: Read> Reader<R> {
 
     fn apply_stacks(&mut self, mut body: &[u8]) -> Option<()> {
         while !body.is_empty() {
+            (self.stacks.len().max(self.profile.stacks.calls().len()) < self.most_stacks).then_some(())?;
             let caller = *self.stacks.get(self.stacks.len().checked_sub(number(&mut body)? as usize)?)?;
             let location = *self.locations.get(number(&mut body)? as usize)?;
             self.stacks.push(self.profile.stacks.call(caller, location));

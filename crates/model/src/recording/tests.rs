@@ -90,6 +90,25 @@ fn records_that_lie_under_a_sound_checksum_do_not_panic() {
 }
 
 #[test]
+fn a_small_file_cannot_define_stacks_without_end() {
+    let start = Start { measure: Measure::samples("CPU time", None), started_at_ms: 0 };
+    let mut writer = Writer::new(Vec::new(), &start).unwrap();
+    let again = writer.stacks.location_id(&Location::new(Kind::Native, "again"));
+    let process = writer.add_process(&Process::default());
+    let thread = writer.add_thread(&Thread::named(process, 1, "deep"));
+    let stack = (0..100_000).fold(StackId::EMPTY, |stack, _| writer.stacks.call(stack, again));
+    writer.add(Sample { time_us: 0, weight: 1, thread, stack });
+    writer.finish(0).unwrap();
+    let bytes = writer.into_inner();
+    assert_eq!(read(&bytes[..], ALL_TIME).unwrap().total(), 1);
+
+    let mut reader = Reader::new(&bytes[..]).unwrap();
+    reader.most_stacks = 0;
+    while reader.read_chunk().unwrap() {}
+    assert!(reader.profile.stacks.calls().len() <= 8 * bytes.len() && reader.profile.total() == 0);
+}
+
+#[test]
 fn foreign_and_newer_files_are_refused() {
     assert!(matches!(read(&b"PERFILE2 and more"[..], ALL_TIME), Err(Error::Foreign)));
     assert!(matches!(read(&[&MAGIC[..], &[2, 0, 0, 0]].concat()[..], ALL_TIME), Err(Error::Newer(2))));

@@ -6,7 +6,7 @@ use flate2::Compression;
 use flate2::write::ZlibEncoder;
 use serde::Serialize;
 
-use super::{MAGIC, Progress, Start, VERSION, put_number, tag};
+use super::format::{MAGIC, Progress, Start, VERSION, put_number, tag};
 use crate::profile::{Process, ProcessId, Quality, Sample, Stacks, Thread, ThreadId};
 
 /// Past either limit the writer forgets its stacks and stores each anew when it next sees it.
