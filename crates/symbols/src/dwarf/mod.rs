@@ -2,13 +2,15 @@
 //!
 //! Only the units that hold an address are parsed. Parsing all of libc's would take longer than a whole dump.
 
+mod ranges;
 mod unit;
 
 use std::sync::Arc;
 
 use gimli::{AttributeValue, DebugInfoOffset, Dwarf, DwarfSections, LittleEndian, SectionId, UnitOffset};
+use ranges::{Ranges, Reader};
 use rustc_hash::{FxHashMap, FxHashSet};
-use unit::{Contents, Reader, Unit};
+use unit::{Contents, Unit};
 
 use crate::demangle::demangle;
 use crate::elf::{Elf, Slice};
@@ -88,15 +90,14 @@ impl<'a> Index<'a> {
     /// Adds the units that `.debug_aranges` leaves out; clang writes none by default.
     fn find_all_ranges(&mut self) {
         let listed: FxHashSet<_> = self.ranges.iter().map(|range| range.2).collect();
-        let mut headers = self.dwarf.units();
+        let (mut headers, mut ranges) = (self.dwarf.units(), Ranges::new(&self.dwarf));
         while let Ok(Some(header)) = headers.next() {
             let offset = header.offset().0;
             if !listed.contains(&offset)
-                && let Ok(mut ranges) = self.dwarf.unit(header).and_then(|unit| self.dwarf.unit_ranges(&unit))
+                && let Ok(unit) = self.dwarf.unit(header)
+                && let Ok(root) = unit.entry(unit.header.root_offset())
             {
-                while let Ok(Some(range)) = ranges.next() {
-                    self.ranges.push((range.begin, range.end, offset));
-                }
+                ranges.of(&unit, &root, |range| self.ranges.push((range.begin, range.end, offset)));
             }
         }
         sort_ranges(&mut self.ranges);

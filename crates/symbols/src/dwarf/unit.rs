@@ -3,11 +3,11 @@
 use std::ops::Range;
 use std::path::PathBuf;
 
-use gimli::{DebuggingInformationEntry, Dwarf, EndianSlice, LittleEndian, UnitOffset};
+use gimli::{DebuggingInformationEntry, Dwarf, UnitOffset};
 
+use super::ranges::{Ranges, Reader};
 use crate::text::text;
 
-pub type Reader<'a> = EndianSlice<'a, LittleEndian>;
 pub type Unit<'a> = gimli::Unit<Reader<'a>>;
 
 /// A bound on what one unit can make us hold.
@@ -46,7 +46,7 @@ impl Contents {
 
     fn read_scopes<'a>(&mut self, dwarf: &Dwarf<Reader<'a>>, unit: &Unit<'a>) -> gimli::Result<()> {
         let mut entries = unit.entries_raw(None)?;
-        let mut is_discarded = false;
+        let (mut ranges, mut is_discarded) = (Ranges::new(dwarf), false);
         while !entries.is_empty() && self.scopes.len() < MOST_ROWS {
             let (offset, depth) = (entries.next_offset(), entries.next_depth());
             let Some(abbreviation) = entries.read_abbreviation()? else { continue };
@@ -61,15 +61,14 @@ impl Contents {
             let number = |name| entry.attr(name)?.udata_value();
             let called_from =
                 number(gimli::DW_AT_call_file).zip(number(gimli::DW_AT_call_line).map(|line| line as u32));
-            let Ok(mut ranges) = dwarf.die_ranges(unit, &entry) else { continue };
-            while let Ok(Some(gimli::Range { begin, end })) = ranges.next() {
+            ranges.of(unit, &entry, |gimli::Range { begin, end }| {
                 if !is_inlined {
                     is_discarded = begin == 0;
                 }
                 if begin != 0 {
                     self.scopes.push(Scope { range: begin..end, depth, entry: offset, is_inlined, called_from });
                 }
-            }
+            });
         }
         Ok(())
     }
