@@ -28,9 +28,9 @@ pub fn limit() -> usize {
     limit.rlim_cur as usize
 }
 
-/// How many it has.
-pub fn in_use() -> usize {
-    std::fs::read_dir("/proc/self/fd").map_or_else(|_| limit(), Iterator::count)
+/// How many it has that it cannot do without.
+pub fn needed() -> usize {
+    std::fs::read_dir("/proc/self/fd").map_or_else(|_| limit(), Iterator::count).saturating_sub(KEPT.load(Relaxed))
 }
 
 /// A descriptor that counts against the room for those that are kept.
@@ -61,19 +61,19 @@ impl<T> Drop for Kept<T> {
     }
 }
 
-/// One that its owner cannot do without. It leaves less room for those that are kept.
-pub(crate) struct Reserved<T>(T);
+/// A number of descriptors that their owner cannot do without. They leave less room for those that are kept.
+pub struct Reservation(usize);
 
-impl<T> Reserved<T> {
-    pub fn new(descriptor: T) -> Self {
-        RESERVED.fetch_add(1, Relaxed);
-        Self(descriptor)
+impl Reservation {
+    pub fn new(count: usize) -> Self {
+        RESERVED.fetch_add(count, Relaxed);
+        Self(count)
     }
 }
 
-impl<T> Drop for Reserved<T> {
+impl Drop for Reservation {
     fn drop(&mut self) {
-        RESERVED.fetch_sub(1, Relaxed);
+        RESERVED.fetch_sub(self.0, Relaxed);
     }
 }
 

@@ -23,7 +23,7 @@ const CHECK_NS: u64 = 1_000_000_000;
 const MOST_PASSES: usize = 4;
 /// The inode of the machine's first pid namespace, whose ids are those that BPF sees.
 const FIRST_PID_NAMESPACE: &str = "pid:[4026531836]";
-const SPARE_DESCRIPTORS: usize = 16;
+const SPARE_DESCRIPTORS: usize = 48;
 const IN_THE_KERNEL: &str = "[in the kernel]";
 
 pub struct ByPerf {
@@ -91,7 +91,7 @@ impl ByPerf {
     /// Fails with `QuotaExceeded` if the events would not leave us the descriptors to read /proc with.
     fn attach_threads(&mut self, watched: &mut Watched, mut tids: Vec<u32>, at_exec: bool) -> io::Result<()> {
         let (limit, processors) = (descriptors::limit(), self.sampling.processors());
-        let needed = descriptors::in_use() + tids.len() * processors + SPARE_DESCRIPTORS;
+        let needed = descriptors::needed() + tids.len() * processors + SPARE_DESCRIPTORS;
         let Some(room) = limit.checked_sub(needed) else {
             let threads = watched.threads.len();
             let message = format!(

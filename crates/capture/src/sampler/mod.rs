@@ -37,7 +37,7 @@ use model::recording::{Start, Writer};
 use on_disk::OnDisk;
 pub use recorder::Tally;
 use recorder::{Recorder, Surroundings};
-use sys::descriptors::Shortage;
+use sys::descriptors::{Reservation, Shortage};
 use sys::perf::sampling::now;
 use sys::proc::{Dir, is_hidden};
 use watched::Watched;
@@ -109,6 +109,10 @@ impl Targets {
         Shortage::take().map_or(checked, |shortage| Err(Error::Short(shortage)))
     }
 
+    fn count_threads(&self) -> usize {
+        self.0.iter().flat_map(|&pid| Dir::of(pid)?.numbers_in("task")).map(|tids| tids.len()).sum()
+    }
+
     /// Adds the descendants that they have now. Later ones are followed in any case.
     pub fn add_descendants(&mut self) {
         let descendants: Vec<u32> = self.0.iter().flat_map(|&pid| crate::dump::tree::descendants(pid)).collect();
@@ -150,6 +154,7 @@ impl<W: Write> Sampler<W> {
 
         // Interpreters are found before the first sample is taken.
         sys::host::raise_file_limit();
+        let for_events = Reservation::new((targets.count_threads() + 1) * sys::cpu::online().len());
         let mut watched = Watched::new(period_ns, options.wall);
         for &pid in &targets.0 {
             let checked = Targets::check(&[pid]);
@@ -170,6 +175,7 @@ impl<W: Write> Sampler<W> {
         watched.look_for_entries(&first_bearers);
 
         let (source, method) = choose(&mut watched, options)?;
+        drop(for_events);
         if let Some(shortage) = Shortage::take() {
             return Err(Error::Short(shortage));
         }

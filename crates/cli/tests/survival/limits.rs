@@ -49,32 +49,37 @@ fn under_a_limit_too_low_to_work_in_nothing_is_passed_off_as_whole() {
 }
 
 #[test]
-fn wall_time_of_2000_threads_is_recorded_without_a_pause_or_else_the_limit_is_named() {
-    let scratch = Scratch::new();
-    let (job, _) = crowd(&scratch, "threads", 2000);
-    let record = |limit, options| {
-        limited(&scratch, limit, &format!("record -f -o out.data --mode wall --duration 2{options} -p {}", job.pid()))
-    };
-    let has_stacks = || ["sleeper", "worker"].iter().all(|name| folded(&scratch).contains(&format!(";{name}")));
+fn wall_time_of_2000_threads_or_600_processes_is_recorded_without_a_pause_or_else_the_limit_is_named() {
+    for (kind, count) in [("threads", 2000), ("processes", 600)] {
+        let scratch = Scratch::new();
+        let (job, _) = crowd(&scratch, kind, count);
+        let record = |limit, method| {
+            limited(
+                &scratch,
+                limit,
+                &format!("record -fo out.data --mode wall --duration 2 --tree {method} -p {}", job.pid()),
+            )
+        };
+        let has_stacks = || ["[waiting: pause]", ";worker"].iter().all(|frame| folded(&scratch).contains(frame));
 
-    let refused = record(1024, "");
-    assert_ends(&refused, 1, "and the limit is 1024; raise `ulimit -n`");
-    let text = stderr(&refused);
-    let needed: usize = text.split(" take ").nth(1).unwrap().split(' ').next().unwrap().parse().unwrap();
-    let processors = sys::cpu::online().len();
-    assert!(needed <= 2001 * processors + 2 * processors + 100, "{text}");
+        let refused = record(512, "");
+        assert_ends(&refused, 1, "and the limit is 512; raise `ulimit -n`");
+        let text = stderr(&refused);
+        let needed: usize = text.split(" take ").nth(1).unwrap().split(' ').next().unwrap().parse().unwrap();
+        assert!(needed <= (count + 2) * sys::cpu::online().len() + 90, "{text}");
 
-    assert_ends(&record(1024, " --method pause"), 0, "Recorded");
-    assert!(has_stacks(), "{}", folded(&scratch));
+        assert_ends(&record(512, "--method pause"), 0, "Recorded");
+        assert!(has_stacks(), "{}", folded(&scratch));
 
-    sys::host::raise_file_limit();
-    if !lacks(sys::descriptors::limit() >= needed, "a higher hard limit on open files") {
-        let output = record(needed, "");
-        assert_ends(&output, 0, "Recorded");
-        assert!(
-            has_stacks() && !stderr(&output).contains("pause") && !stderr(&output).contains("ulimit"),
-            "{output:?}"
-        );
+        sys::host::raise_file_limit();
+        if !lacks(sys::descriptors::limit() >= needed, "a higher hard limit on open files") {
+            let output = record(needed, "");
+            assert_ends(&output, 0, "Recorded");
+            assert!(
+                has_stacks() && !["pause", "ulimit"].iter().any(|word| stderr(&output).contains(word)),
+                "{output:?}"
+            );
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use perf_event_open_sys::ioctls;
 
 use super::event::{open, software_event};
 use super::ring::Ring;
-use crate::descriptors::Reserved;
+use crate::descriptors::Reservation;
 use crate::result::checked;
 
 /// The most that the kernel copies of a stack. Each sample takes this much of the ring, however little is used.
@@ -25,7 +25,7 @@ pub struct Sampling {
     /// Each with its processor and its event.
     rings: Vec<(u32, OwnedFd, Ring)>,
     ring_bytes: usize,
-    events: Vec<Reserved<OwnedFd>>,
+    events: Vec<(OwnedFd, Reservation)>,
     program: Option<OwnedFd>,
 }
 
@@ -104,7 +104,7 @@ impl Sampling {
             // SAFETY: the descriptor is a perf event.
             checked(unsafe { ioctls::ENABLE(event.as_raw_fd(), 0) })?;
         }
-        self.events.extend(events.into_iter().map(Reserved::new));
+        self.events.extend(events.into_iter().map(|event| (event, Reservation::new(1))));
         Ok(())
     }
 
@@ -114,7 +114,7 @@ impl Sampling {
     pub fn set_apart_from_children(&mut self, tid: u32) {
         let mut own = timed_by_monotonic_clock(bindings::PERF_COUNT_SW_DUMMY);
         own.set_exclude_kernel(1);
-        self.events.extend(open(&mut own, tid, None).map(Reserved::new));
+        self.events.extend(open(&mut own, tid, None).map(|event| (event, Reservation::new(1))));
     }
 
     /// The `PERF_SAMPLE_*` bits, which say what a sample holds.
