@@ -1,8 +1,10 @@
-//! Grouping, the wait-for graph, and comparing ranks and profiles.
+//! Motion, the wait-for graph and its rules, and comparing ranks and profiles. It knows no name of a function.
 
 pub mod gpu;
 pub mod groups;
 pub mod merge;
-pub mod movement;
+pub mod motion;
+pub mod place;
 pub mod profile;
+pub mod stall;
 pub mod why;

@@ -7,19 +7,21 @@ pub struct Merged {
     /// The latest reading of each process.
     pub job: Snapshot,
     /// The first reading of each process that was read at several times.
-    pub earlier: Vec<Process>,
+    pub earlier: Snapshot,
 }
 
 pub fn merge(parts: Vec<Snapshot>) -> Merged {
     let mut job = Snapshot::default();
-    let mut places: FxHashMap<(String, u32), usize> = FxHashMap::default();
+    let mut places: FxHashMap<(String, u32, Option<u32>), usize> = FxHashMap::default();
     let mut earlier: FxHashMap<usize, Process> = FxHashMap::default();
     let mut hosts = Namesakes::default();
     for mut part in parts {
         hosts.tell_apart(&mut part.processes);
         job.failures.append(&mut part.failures);
         for mut process in part.processes {
-            let place = *places.entry((process.host.clone(), process.pid)).or_insert(job.processes.len());
+            // A rank that is known only from its dump has no pid.
+            let key = (process.host.clone(), process.pid, process.rank.filter(|_| !process.was_read()));
+            let place = *places.entry(key).or_insert(job.processes.len());
             let Some(kept) = job.processes.get_mut(place) else {
                 job.processes.push(process);
                 continue;
@@ -35,7 +37,7 @@ pub fn merge(parts: Vec<Snapshot>) -> Merged {
     }
     let mut seen = FxHashSet::default();
     job.failures.retain(|failure| seen.insert((failure.host.clone(), failure.pid, failure.reason.clone())));
-    Merged { job, earlier: earlier.into_values().collect() }
+    Merged { job, earlier: Snapshot { processes: earlier.into_values().collect(), ..Snapshot::default() } }
 }
 
 /// Containers often share a host name and use the same pids. Their ranks tell them apart.
@@ -49,8 +51,12 @@ struct Namesakes {
 impl Namesakes {
     fn tell_apart(&mut self, processes: &mut [Process]) {
         let mut renamed: FxHashMap<String, usize> = FxHashMap::default();
-        let ranked =
-            || processes.iter().filter_map(|process| Some(((process.host.clone(), process.pid), process.rank?)));
+        let ranked = || {
+            processes
+                .iter()
+                .filter(|it| it.was_read())
+                .filter_map(|process| Some(((process.host.clone(), process.pid), process.rank?)))
+        };
         for (place, rank) in ranked() {
             if let Some(ranks) = self.numbers.get(&place) {
                 renamed.entry(place.0).or_insert_with(|| {
@@ -92,14 +98,14 @@ mod tests {
     fn the_latest_reading_counts_and_the_first_is_kept_beside_it() {
         let merged = merge(vec![part(0, 20), part(0, 30), part(0, 10), part(0, 30)]);
         assert_eq!(listed(&merged.job.processes), [("box", 1, 30), ("box", 2, 30)]);
-        assert_eq!(listed(&merged.earlier), [("box", 1, 10), ("box", 2, 10)]);
-        assert!(merge(vec![part(0, 20), part(0, 20)]).earlier.is_empty());
+        assert_eq!(listed(&merged.earlier.processes), [("box", 1, 10), ("box", 2, 10)]);
+        assert!(merge(vec![part(0, 20), part(0, 20)]).earlier.processes.is_empty());
     }
 
     #[test]
     fn containers_of_one_name_stay_apart() {
         let merged = merge(vec![part(0, 10), part(1, 10), part(1, 20)]);
         assert_eq!(listed(&merged.job.processes), [("box", 1, 10), ("box", 2, 10), ("box#2", 1, 20), ("box#2", 2, 20)]);
-        assert_eq!(listed(&merged.earlier), [("box#2", 1, 10), ("box#2", 2, 10)]);
+        assert_eq!(listed(&merged.earlier.processes), [("box#2", 1, 10), ("box#2", 2, 10)]);
     }
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use analysis::{merge, movement};
+use analysis::{merge, motion};
 use capture::core_file::CoreReader;
 use model::Snapshot;
 
@@ -33,7 +33,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     both.sort_by_key(|job| job.processes.iter().map(|process| process.taken_at_ms).max());
     let [before, after] = &both;
 
-    let movement = movement::between(&before.processes, &after.processes);
+    let movement = motion::between(&runtimes::explain(before), &runtimes::explain(after));
     anyhow::ensure!(movement.compared() > 0, "the two have no process in common; give two snapshots of one run");
     match arguments.json {
         true => output::json(&movement)?,

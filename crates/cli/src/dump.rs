@@ -63,8 +63,12 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let is_whole = |target: &Target| !matches!(target, Target::Live(live) if live.threads != Selection::default());
     let watch = (destination.is_some() && pause != Pause::All && targets.iter().all(is_whole)).then_some(target::WATCH);
     let parts = target::read(&targets, Options { pause, locals, tree, timeout, watch, ..Options::default() }, &files)?;
-    target::present(parts, destination, !json, |snapshot| match json {
-        true => output::json(snapshot),
-        false => output::styled(|out| report::dump::write(snapshot, all, out)),
+    target::present(parts, destination, !json, |snapshot| {
+        let roles = facts::Roles::new(runtimes::LEXICON);
+        if json {
+            analysis::motion::write_summaries(snapshot, &roles);
+            return output::json(snapshot);
+        }
+        output::styled(|out| report::dump::write(snapshot, &roles, all, out))
     })
 }

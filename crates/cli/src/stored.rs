@@ -1,24 +1,38 @@
 //! Targets that are files.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use anyhow::{Context, bail, ensure};
 use capture::core_file::CoreReader;
 use model::snapshot_file::{self, Reader};
 use model::{Failure, Snapshot};
+use runtimes::torch::dumps;
 
 /// What to do about a file that starts with these bytes.
 const PACKED: [(&[u8], &str); 3] =
     [(b"\x28\xb5\x2f\xfd", "unzstd"), (b"\x04\x22\x4d\x18", "unlz4"), (b"\xfd7zXZ", "unxz")];
 
-/// Reads snapshots, folders of them and core files. One that cannot be read gives a failure, unless none can.
+const MOST_THREADS: usize = 8;
+/// Fewer files are not worth a thread, and would keep their stacks apart.
+const FILES_PER_THREAD: usize = 2;
+
+/// What is learnt from one file serves for the next.
+#[derive(Default)]
+struct Readers {
+    snapshots: Reader,
+    dumps: dumps::Reader,
+}
+
+/// Reads snapshots, Flight Recorder dumps, folders of either, and core files. One that cannot be read gives a failure, unless none can.
 pub fn open(paths: &[PathBuf], cores: &CoreReader) -> anyhow::Result<Vec<Snapshot>> {
-    let (mut parts, mut errors, mut reader) = (Vec::new(), Vec::new(), Reader::default());
-    for path in paths.iter().map(|path| files_in(path)).collect::<anyhow::Result<Vec<_>>>()?.concat() {
-        match open_one(&path, &mut reader, cores) {
+    let (mut parts, mut errors) = (Vec::new(), Vec::new());
+    let files = paths.iter().map(|path| files_in(path)).collect::<anyhow::Result<Vec<_>>>()?.concat();
+    for (outcome, path) in open_all(&files, cores).into_iter().zip(files) {
+        match outcome {
             Ok(snapshots) => parts.extend(snapshots),
             Err(error) => errors.push((path, error)),
         }
@@ -37,6 +51,25 @@ pub fn open(paths: &[PathBuf], cores: &CoreReader) -> anyhow::Result<Vec<Snapsho
     Ok(parts)
 }
 
+fn open_all(files: &[PathBuf], cores: &CoreReader) -> Vec<anyhow::Result<Vec<Snapshot>>> {
+    let open_some = |files: &[PathBuf]| {
+        let mut readers = Readers::default();
+        files.iter().map(|path| open_one(path, &mut readers, cores)).collect::<Vec<_>>()
+    };
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+    let mut shares = files.chunks(files.len().div_ceil(threads).max(FILES_PER_THREAD));
+    std::thread::scope(|scope| {
+        let own = shares.next().unwrap_or_default();
+        let start = |share| (share, std::thread::Builder::new().spawn_scoped(scope, move || open_some(share)));
+        let others: Vec<_> = shares.map(start).collect();
+        let mut outcomes = open_some(own);
+        for (share, thread) in others {
+            outcomes.extend(thread.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(|| open_some(share)));
+        }
+        outcomes
+    })
+}
+
 fn files_in(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.into()]);
@@ -45,12 +78,12 @@ fn files_in(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
     // A snapshot is hidden while it is being written.
     let shown = entries.flatten().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
     let mut files: Vec<PathBuf> = shown.map(|entry| entry.path()).filter(|path| path.is_file()).collect();
-    ensure!(!files.is_empty(), "the folder {} holds no snapshot", path.display());
+    ensure!(!files.is_empty(), "the folder {} holds no snapshot or dump", path.display());
     files.sort();
     Ok(files)
 }
 
-fn open_one(path: &Path, reader: &mut Reader, cores: &CoreReader) -> anyhow::Result<Vec<Snapshot>> {
+fn open_one(path: &Path, readers: &mut Readers, cores: &CoreReader) -> anyhow::Result<Vec<Snapshot>> {
     let mut input = BufReader::with_capacity(1 << 16, File::open(path)?);
     let start = input.fill_buf()?;
     if let Some((_, program)) = PACKED.iter().find(|(magic, _)| start.starts_with(magic)) {
@@ -63,19 +96,36 @@ fn open_one(path: &Path, reader: &mut Reader, cores: &CoreReader) -> anyhow::Res
             // Snapshots may be joined with `cat`.
             let mut snapshots = Vec::new();
             while !input.fill_buf()?.is_empty() {
-                snapshots.push(reader.read(&mut input)?);
+                snapshots.push(readers.snapshots.read(&mut input)?);
             }
             Ok(snapshots)
         }
-        _ => bail!("it is neither a core file nor a snapshot; write one with `--save FILE`"),
+        _ if dumps::may_be_one(start) => {
+            let (found, mut bytes) = (input.get_ref().metadata()?, Vec::new());
+            ensure!(found.len() <= dumps::LARGEST, dumps::Error::TOO_LONG);
+            input.take(dumps::LARGEST + 1).read_to_end(&mut bytes)?;
+            let written = found.modified()?.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            let rank = readers.dumps.read(&bytes, &name, written.as_millis() as u64)?;
+            Ok(vec![Snapshot { processes: vec![rank], ..Snapshot::default() }])
+        }
+        _ => bail!(
+            "it is neither a snapshot, a core file nor a Flight Recorder dump; write a snapshot with `--save FILE`"
+        ),
     }
 }
 
 /// Values that were saved with `--locals` are shown only with `--locals`.
-pub fn drop_locals(snapshot: &mut Snapshot) {
-    for thread in snapshot.processes.iter_mut().flat_map(|process| &mut process.threads) {
-        if thread.frames.iter().any(|frame| !frame.locals.is_empty()) {
-            Arc::make_mut(&mut thread.frames).iter_mut().for_each(|frame| frame.locals.clear());
+pub fn drop_locals(snapshots: &mut [Snapshot]) {
+    let mut has_locals = facts::ByStack::default();
+    for thread in
+        snapshots.iter_mut().flat_map(|snapshot| &mut snapshot.processes).flat_map(|process| &mut process.threads)
+    {
+        let scenes = thread.track.iter_mut().flat_map(|track| &mut track.scenes).map(|scene| &mut scene.frames);
+        for stack in scenes.chain([&mut thread.frames]) {
+            if *has_locals.get(stack, || stack.iter().any(|frame| !frame.locals.is_empty())) {
+                Arc::make_mut(stack).iter_mut().for_each(|frame| frame.locals.clear());
+            }
         }
     }
 }

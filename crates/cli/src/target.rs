@@ -1,6 +1,5 @@
 //! The TARGET of `dump` and `why`, and the exit status that a snapshot earns.
 
-use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -108,7 +107,7 @@ pub fn read(targets: &[Target], options: Options, files: &Files) -> anyhow::Resu
     }
     let mut parts = stored::open(&paths, &CoreReader::new(files.sysroot.clone(), options.locals))?;
     if !options.locals {
-        parts.iter_mut().for_each(stored::drop_locals);
+        stored::drop_locals(&mut parts);
     }
     parts.extend((!live.is_empty()).then(|| Dumper::new(options).dump(&live)));
     Ok(parts)
@@ -119,19 +118,19 @@ pub fn present(
     parts: Vec<Snapshot>,
     destination: Option<Destination>,
     is_text: bool,
-    show: impl FnOnce(&Snapshot) -> anyhow::Result<()>,
+    show: impl FnOnce(&mut Snapshot) -> anyhow::Result<()>,
 ) -> anyhow::Result<ExitCode> {
-    let Merged { job, earlier } = analysis::merge::merge(parts);
+    let Merged { mut job, earlier } = analysis::merge::merge(parts);
     if job.processes.is_empty() {
         anyhow::ensure!(!job.failures.is_empty(), "the snapshot holds no process");
         return Ok(report_failures(&job));
     }
     let saved = destination.map_or(Ok(()), |destination| save::snapshot(&destination, &job));
-    show(&job)?;
-    if is_text && !earlier.is_empty() {
-        let repeated: HashSet<_> = earlier.iter().map(|process| (&process.host, process.pid)).collect();
-        let later = job.processes.iter().filter(|process| repeated.contains(&(&process.host, process.pid)));
-        let movement = analysis::movement::between(&earlier, later);
+    show(&mut job)?;
+    if is_text && !earlier.processes.is_empty() {
+        let mut movement = analysis::motion::between(&runtimes::explain(&earlier), &runtimes::explain(&job));
+        // Most processes were given only once.
+        movement.not_read.clear();
         output::styled(|out| writeln!(out).and_then(|()| report::movement::write(&movement, false, out)))?;
     }
     let status = report_failures(&job);

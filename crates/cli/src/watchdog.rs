@@ -140,7 +140,7 @@ impl Watchdog {
 
     fn report(&self, diagnosis: &Diagnosis, pid: u32, stall: u32, stalled: Duration) {
         let _reporting = REPORTING.lock();
-        let snapshot = diagnosis.snapshot;
+        let snapshot = diagnosis.graph.snapshot;
         // The job may have removed the folder or filled its disk, and the stall may not come again.
         let saved = self.save(snapshot, pid, stall).or_else(|error| {
             output::warning(&format!("{error:#}"));

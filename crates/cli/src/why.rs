@@ -14,10 +14,11 @@ use crate::{cluster, duration, output};
   stallscope why 1234                   A process, or a launcher and all its ranks
   stallscope why --duration 30s 1234    A job whose healthy steps are long
   stallscope why --json 1234            For a script: verdict, culprits and waits
+  stallscope why ~/.cache/torch         The dumps that PyTorch left after a timeout
   stallscope why --slurm-job 4021       Every node of a job
   stallscope why --hosts 'gpu[01-16]' --match train.py --save hang.snap")]
 pub struct Arguments {
-    /// A pid, a saved snapshot or a core file. A process's descendants are always included
+    /// A pid, a saved snapshot, a core file, or a folder of snapshots or of PyTorch's Flight Recorder dumps. A process's descendants are always included
     #[arg(required_unless_present_any = ["hosts", "slurm_job", "text", "variables"], value_name = "TARGET", value_parser = target::parser())]
     targets: Vec<Target>,
     /// Write JSON
@@ -58,7 +59,9 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
 }
 
 pub fn show(snapshot: &Snapshot, json: bool, all: bool) -> anyhow::Result<()> {
-    let diagnosis = analysis::why::diagnose(snapshot);
+    let diagnosis = analysis::why::diagnose(runtimes::explain(snapshot));
+    // Freeing a large job takes a while, and the process is about to end.
+    let diagnosis = std::mem::ManuallyDrop::new(diagnosis);
     match json {
         true => output::json(&report::why::Document::new(&diagnosis)),
         false => output::styled(|out| report::why::write(&diagnosis, all, out)),

@@ -28,7 +28,7 @@ fn with_one_chunk(records: &[u8]) -> Vec<u8> {
 
 /// In one format for each input, which leaves most of the time to the parser.
 fn show(profile: &Profile, choice: usize) {
-    let (out, tree) = (&mut sink(), || CallTree::new(profile, None, false));
+    let (out, tree) = (&mut sink(), || CallTree::new(profile, None, false, runtimes::LEXICON));
     let written = match choice % 8 {
         0 => html::write(out, profile, None, &tree()),
         1 => svg::write(out, profile, &tree()),

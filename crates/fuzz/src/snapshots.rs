@@ -28,9 +28,10 @@ fn packed(lines: &[u8]) -> Vec<u8> {
 
 fn show(snapshot: Snapshot) {
     let (job, out) = (analysis::merge::merge(vec![snapshot]).job, &mut sink());
-    report::dump::write(&job, false, out).unwrap();
-    let diagnosis = analysis::why::diagnose(&job);
+    let facts = runtimes::explain(&job);
+    report::dump::write(&job, &facts.roles, false, out).unwrap();
+    let diagnosis = analysis::why::diagnose(runtimes::explain(&job));
     report::why::write(&diagnosis, true, out).unwrap();
     serde_json::to_writer(sink(), &report::why::Document::new(&diagnosis)).unwrap();
-    report::movement::write(&analysis::movement::between(&job.processes, &job.processes), false, out).unwrap();
+    report::movement::write(&analysis::motion::between(&facts, &facts), false, out).unwrap();
 }

@@ -8,14 +8,18 @@ mod motion;
 pub mod profile;
 pub mod python;
 pub mod recording;
+mod runtime_record;
 mod snapshot;
 pub mod snapshot_file;
+mod track;
 mod wait;
 
 pub use frame::{End, FoundBy, Frame, FrameKind, Local, Name, Stack};
 pub use memory::{Bytes, Contents, Memory, MemoryCopy};
 pub use motion::{Motion, Watch};
+pub use runtime_record::RuntimeRecord;
 pub use snapshot::*;
+pub use track::{Asleep, Look, Scene, Track};
 pub use wait::{Blocker, Holder, Via, Wait};
 
 /// The `schema` field of every JSON document.

@@ -12,7 +12,7 @@ pub struct Watch {
     pub turnover: bool,
 }
 
-/// What a thread did between the first look and the last.
+/// What a thread did between the first look and the last: a summary of its track.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Motion {

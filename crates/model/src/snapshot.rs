@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::python::{PythonProcess, PythonThread};
-use crate::{End, Motion, Name, Stack, Wait, Watch};
+use crate::{End, Motion, Name, RuntimeRecord, Stack, Track, Wait, Watch};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
@@ -24,6 +24,7 @@ pub struct Failure {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Process {
+    /// Zero for one that is known only from a file that its runtime wrote.
     pub pid: u32,
     pub host: String,
     pub rank: Option<u32>,
@@ -46,6 +47,18 @@ pub struct Process {
     /// Absent without a probe in use.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu: Option<crate::gpu::Status>,
+    /// Only some of its threads were asked for.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_excerpt: bool,
+    /// The pids of its living children, read or not. Known only after a watch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub children: Option<Vec<u32>>,
+    /// The pids of children that have exited and were not yet waited for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub exited_children: Vec<u32>,
+    /// In the order of reading: a watch reads each runtime at its start and at its end.
+    #[serde(skip)]
+    pub records: Vec<RuntimeRecord>,
     pub threads: Vec<Thread>,
 }
 
@@ -63,7 +76,10 @@ pub struct Thread {
     pub end: End,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wait: Option<Wait>,
-    /// Absent after a single look.
+    /// Absent after a single look, and in a snapshot of version 1.
+    #[serde(skip)]
+    pub track: Option<Box<Track>>,
+    /// All that version 1 kept of the looks. `dump --json` shows it for a track too.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub motion: Option<Motion>,
     /// The library of the GPU runtime that started this thread.
@@ -75,6 +91,13 @@ pub struct Thread {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub python: Option<PythonThread>,
     pub frames: Stack,
+}
+
+impl Process {
+    /// Whether a process was read at all, and not only a file that one left.
+    pub fn was_read(&self) -> bool {
+        self.pid != 0
+    }
 }
 
 impl Thread {
@@ -94,6 +117,7 @@ impl Default for Thread {
             cpu_us: None,
             end: End::Stopped("not read".into()),
             wait: None,
+            track: None,
             motion: None,
             gpu_runtime: None,
             gpu_wait: None,

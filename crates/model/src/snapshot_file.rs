@@ -1,4 +1,4 @@
-//! The saved snapshot: gzip over lines of JSON, in which each distinct stack is written once.
+//! The saved snapshot: gzip over lines of JSON, in which each distinct frame and stack is written once.
 
 use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, Read, Write};
 use std::sync::Arc;
@@ -10,9 +10,9 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::python::Task;
-use crate::{Failure, Frame, Process, Snapshot, Stack, Thread};
+use crate::{Failure, Frame, Process, RuntimeRecord, Snapshot, Stack, Thread, Track};
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// The first bytes of every snapshot, which are gzip's.
 pub const MAGIC: [u8; 2] = [0x1f, 0x8b];
@@ -24,8 +24,9 @@ const LARGEST: u64 = 1 << 30;
 const MOST_RECORDS: usize = 2_000_000;
 /// Over all threads and tasks. A short file can name a long stack many times.
 const MOST_FRAMES: usize = 50_000_000;
+const MOST_DISTINCT_FRAMES: usize = 10_000_000;
 
-/// The most bytes of stacks' text that a reader keeps to recognise them by.
+/// The most bytes of frames and stacks that a reader keeps to recognise them by.
 const MOST_REMEMBERED: usize = 64 << 20;
 
 #[derive(Debug, thiserror::Error)]
@@ -48,20 +49,28 @@ struct Header {
     version: u32,
 }
 
-/// One line. Threads and tasks belong to the process before them, and name their stack by its place in the file.
+/// One line. Frames and stacks are named by their place in the file. The rest belongs to the process before it.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 enum Record {
     Failure(Failure),
+    /// How version 1 wrote a stack.
     Stack(Stack),
+    Frame(Frame),
+    /// A stack.
+    Frames(Vec<usize>),
     Process(Box<Process>),
     Thread(usize, Box<Thread>),
+    /// Of the thread before it, with the stack of each scene.
+    Track(Vec<usize>, Box<Track>),
     Task(usize, Task),
+    Runtime(Vec<usize>, RuntimeRecord),
 }
 
 pub fn write(snapshot: &Snapshot, out: impl Write) -> io::Result<()> {
     let out = BufWriter::with_capacity(1 << 16, GzEncoder::new(out, Compression::new(3)));
-    let mut writer = Writer { out, by_address: FxHashMap::default(), by_frames: FxHashMap::default() };
+    let mut writer =
+        Writer { out, frames: FxHashMap::default(), by_address: FxHashMap::default(), by_frames: FxHashMap::default() };
     writer.line(&Header { format: FORMAT.into(), version: VERSION })?;
     snapshot.failures.iter().try_for_each(|failure| writer.line(&Record::Failure(failure.clone())))?;
     snapshot.processes.iter().try_for_each(|process| writer.process(process.clone()))?;
@@ -70,6 +79,7 @@ pub fn write(snapshot: &Snapshot, out: impl Write) -> io::Result<()> {
 
 struct Writer<W> {
     out: W,
+    frames: FxHashMap<Frame, usize>,
     /// Spares hashing the frames of a stack that many threads share. The snapshot keeps the addresses alive.
     by_address: FxHashMap<*const Frame, usize>,
     by_frames: FxHashMap<Stack, usize>,
@@ -84,16 +94,39 @@ impl<W: Write> Writer<W> {
     fn process(&mut self, mut process: Process) -> io::Result<()> {
         let threads = std::mem::take(&mut process.threads);
         let tasks = process.python.as_mut().map(|python| std::mem::take(&mut python.tasks));
+        let records = std::mem::take(&mut process.records);
         self.line(&Record::Process(process.into()))?;
+        for record in records {
+            let stacks = self.stacks(&record.stacks)?;
+            self.line(&Record::Runtime(stacks, record))?;
+        }
         for mut thread in threads {
             let stack = self.stack(std::mem::take(&mut thread.frames))?;
+            let track = thread.track.take();
             self.line(&Record::Thread(stack, thread.into()))?;
+            if let Some(track) = track {
+                let stacks = self.stacks(track.scenes.iter().map(|scene| &scene.frames))?;
+                self.line(&Record::Track(stacks, track))?;
+            }
         }
         for mut task in tasks.unwrap_or_default() {
             let stack = self.stack(std::mem::take(&mut task.frames))?;
             self.line(&Record::Task(stack, task))?;
         }
         Ok(())
+    }
+
+    fn stacks<'a>(&mut self, stacks: impl IntoIterator<Item = &'a Stack>) -> io::Result<Vec<usize>> {
+        stacks.into_iter().map(|stack| self.stack(stack.clone())).collect()
+    }
+
+    fn frame(&mut self, frame: &Frame) -> io::Result<usize> {
+        if let Some(&index) = self.frames.get(frame) {
+            return Ok(index);
+        }
+        self.line(&Record::Frame(frame.clone()))?;
+        self.frames.insert(frame.clone(), self.frames.len());
+        Ok(self.frames.len() - 1)
     }
 
     fn stack(&mut self, stack: Stack) -> io::Result<usize> {
@@ -104,17 +137,34 @@ impl<W: Write> Writer<W> {
         let index = *self.by_frames.entry(stack.clone()).or_insert(next);
         self.by_address.insert(stack.as_ptr(), index);
         if index == next {
-            self.line(&Record::Stack(stack))?;
+            let frames = stack.iter().map(|frame| self.frame(frame)).collect::<io::Result<_>>()?;
+            self.line(&Record::Frames(frames))?;
         }
         Ok(index)
     }
 }
 
-/// Reads snapshots. Stacks that repeat from file to file, as those of a job's ranks do, are parsed and kept once.
+/// Reads snapshots. Frames and stacks that repeat from file to file, as those of a job's ranks do, are kept once.
 #[derive(Default)]
 pub struct Reader {
-    stacks: FxHashMap<Box<[u8]>, Stack>,
+    /// By the line's text: a stack of version 1, or a frame as a stack of one.
+    parsed: FxHashMap<Box<[u8]>, Stack>,
+    /// By the addresses of frames in `parsed`.
+    joined: FxHashMap<Box<[usize]>, Stack>,
     remembered: usize,
+}
+
+/// One file so far.
+#[derive(Default)]
+struct Contents {
+    snapshot: Snapshot,
+    frames: Vec<Stack>,
+    stacks: Vec<Stack>,
+    /// Over all threads and tasks, and over the stacks that were put together.
+    frames_named: usize,
+    frames_copied: usize,
+    /// The lines, but for tracks, of which a thread has one.
+    records: usize,
 }
 
 impl Reader {
@@ -131,54 +181,104 @@ impl Reader {
             _ => check_header(&line)?,
         }
 
-        let (mut snapshot, mut stacks, mut frames) = (Snapshot::default(), Vec::new(), 0);
-        for number in 2..MOST_RECORDS {
+        let mut file = Contents::default();
+        for number in 2usize.. {
             match next(&mut line, LONGEST_LINE) {
-                Err(error) if error.kind() == ErrorKind::UnexpectedEof => return whole_part(snapshot),
+                Err(error) if error.kind() == ErrorKind::UnexpectedEof => return whole_part(file.snapshot),
                 Err(error) => return Err(Error::Corrupt(error.to_string())),
                 Ok(0) => return Err(Error::TooLarge("over 1 GiB unpacked")),
-                Ok(_) if line.is_empty() => return Ok(snapshot),
+                Ok(_) if line.is_empty() => break,
                 Ok(_) if line.len() as u64 == LONGEST_LINE => return Err(Error::TooLarge("a line of over 32 MiB")),
                 Ok(_) => {}
             }
-            let added = self.add(&line, &mut snapshot, &mut stacks);
-            frames += added.map_err(|problem| Error::Corrupt(format!("line {number}: {problem}")))?;
-            if frames > MOST_FRAMES {
+            self.add(&line, &mut file).map_err(|problem| Error::Corrupt(format!("line {number}: {problem}")))?;
+            if file.frames_named > MOST_FRAMES {
                 return Err(Error::TooLarge("over 50 million frames"));
+            } else if file.frames_copied > MOST_DISTINCT_FRAMES {
+                return Err(Error::TooLarge("over 10 million frames in distinct stacks"));
+            } else if file.records >= MOST_RECORDS {
+                return Err(Error::TooLarge("over 2 million lines"));
             }
         }
-        Err(Error::TooLarge("over 2 million lines"))
+        Ok(file.snapshot)
     }
 
-    /// Returns how many frames the line's thread or task has.
-    fn add(&mut self, line: &[u8], snapshot: &mut Snapshot, stacks: &mut Vec<Stack>) -> Result<usize, String> {
-        if line.starts_with(b"{\"stack\"")
-            && let Some(known) = self.stacks.get(line)
+    fn add(&mut self, line: &[u8], file: &mut Contents) -> Result<(), String> {
+        file.records += 1;
+        let is_frame = line.starts_with(b"{\"frame\"");
+        if (is_frame || line.starts_with(b"{\"stack\""))
+            && let Some(known) = self.parsed.get(line)
         {
-            stacks.push(known.clone());
-            return Ok(0);
+            if is_frame { &mut file.frames } else { &mut file.stacks }.push(known.clone());
+            return Ok(());
         }
-        let mut depth = 0;
-        let mut stack =
-            |index: usize| stacks.get(index).map(Arc::clone).inspect(|it| depth = it.len()).ok_or("no such stack");
-        let process = snapshot.processes.last_mut().ok_or("no process before it");
+        let mut stack = |index: usize| {
+            file.stacks.get(index).map(Arc::clone).inspect(|it| file.frames_named += it.len()).ok_or("no such stack")
+        };
+        let process = file.snapshot.processes.last_mut().ok_or("no process before it");
         match serde_json::from_slice(line).map_err(|error| format!("bad JSON in column {}", error.column()))? {
-            Record::Failure(failure) => snapshot.failures.push(failure),
-            Record::Process(process) => snapshot.processes.push(*process),
+            Record::Failure(failure) => file.snapshot.failures.push(failure),
+            Record::Process(process) => file.snapshot.processes.push(*process),
             Record::Thread(index, thread) => process?.threads.push(Thread { frames: stack(index)?, ..*thread }),
+            Record::Track(indexes, mut track) => {
+                let slot = process?.threads.last_mut().map(|thread| &mut thread.track).filter(|slot| slot.is_none());
+                for (scene, index) in track.scenes.iter_mut().zip(indexes) {
+                    scene.frames = stack(index)?;
+                }
+                track.looks.shrink_to_fit();
+                track.scenes.shrink_to_fit();
+                *slot.ok_or("a track with no thread before it")? = Some(track);
+                file.records -= 1;
+            }
             Record::Task(index, task) => {
                 let python = process?.python.as_mut().ok_or("a task outside Python")?;
                 python.tasks.push(Task { frames: stack(index)?, ..task });
             }
-            Record::Stack(frames) => {
-                if self.remembered < MOST_REMEMBERED {
-                    self.remembered += line.len();
-                    self.stacks.insert(line.into(), frames.clone());
-                }
-                stacks.push(frames);
+            Record::Runtime(indexes, mut record) => {
+                record.stacks = indexes.into_iter().map(stack).collect::<Result<_, _>>()?;
+                process?.records.push(record);
+            }
+            Record::Stack(frames) => file.stacks.push(self.remember(line, frames)),
+            Record::Frame(frame) => file.frames.push(self.remember(line, [frame].into())),
+            Record::Frames(indexes) => {
+                let stack = self.join(&indexes, file)?;
+                file.stacks.push(stack);
             }
         }
-        Ok(depth)
+        Ok(())
+    }
+
+    fn has_room_for(&mut self, bytes: usize) -> bool {
+        self.remembered = self.remembered.saturating_add(bytes);
+        self.remembered <= MOST_REMEMBERED
+    }
+
+    fn remember(&mut self, line: &[u8], frames: Stack) -> Stack {
+        if self.has_room_for(line.len()) {
+            self.parsed.insert(line.into(), frames.clone());
+        }
+        frames
+    }
+
+    fn join(&mut self, indexes: &[usize], file: &mut Contents) -> Result<Stack, &'static str> {
+        let frames = indexes.iter().map(|&index| file.frames.get(index)?.first());
+        let frames: Vec<&Frame> = frames.collect::<Option<_>>().ok_or("no such frame")?;
+        // While there is room, every frame is remembered, so no address in a key is ever used again.
+        let key: Box<[usize]> = frames.iter().map(|&frame| std::ptr::from_ref(frame).addr()).collect();
+        if let Some(known) = self.joined.get(&key) {
+            return Ok(known.clone());
+        }
+        // A short line can name a frame with many variables many times, and each is copied.
+        let size = |frame: &&Frame| 1 + frame.locals.iter().map(|local| 1 + local.value.len() / 64).sum::<usize>();
+        file.frames_copied = frames.iter().map(size).fold(file.frames_copied, usize::saturating_add);
+        if file.frames_copied > MOST_DISTINCT_FRAMES {
+            return Ok(Stack::default());
+        }
+        let stack: Stack = frames.into_iter().cloned().collect();
+        if self.has_room_for(size_of_val(&*key)) {
+            self.joined.insert(key, stack.clone());
+        }
+        Ok(stack)
     }
 }
 

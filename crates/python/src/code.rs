@@ -53,7 +53,7 @@ impl Frame {
     }
 
     /// Whether this is `function` in a file whose path ends with `file`.
-    pub(crate) fn is(&self, file: &str, function: &str) -> bool {
+    pub fn is(&self, file: &str, function: &str) -> bool {
         *self.code.function == *function && self.code.file.ends_with(file)
     }
 
@@ -165,6 +165,15 @@ impl Names {
             Cached { code: code.clone(), serial, checked_in: round, outline, first_read_in, read_in: round },
         );
         Some(code)
+    }
+}
+
+impl Heap<'_> {
+    /// The place that a code object and an offset in it stand for, as a saved traceback has them.
+    pub fn frame_at(&self, code: u64, offset: i32) -> Option<model::Frame> {
+        let code = Names::default().code(self, code)?;
+        let line = u32::try_from(offset).map_or(code.first_line.try_into().ok(), |offset| code.lines.at(offset));
+        Some(model::Frame::python(code.function.clone(), code.file.clone(), line))
     }
 }
 

@@ -6,7 +6,7 @@ const INLINE_VALUES: u64 = 1 << 2;
 const MANAGED_DICT: u64 = 1 << 4;
 
 /// Keys with their values.
-pub(crate) type Entries = Vec<(u64, u64)>;
+pub type Entries = Vec<(u64, u64)>;
 
 impl Heap<'_> {
     pub fn entries(&self, dict: u64) -> Option<Entries> {

@@ -2,7 +2,7 @@
 //!
 //! [`Interpreter::attach`] finds the version and its [`Layout`]. For each thread, [`Interpreter::walk`] copies a
 //! [`Chain`] of raw frames (or a sampler builds one from its own copy), [`Names`] turns that into [`Run`]s of named
-//! frames, and [`weave`] sets those among the native frames. [`Interpreter::survey`] reads what the threads wait for.
+//! frames, and [`weave`] sets those among the native frames. A [`Surveyor`] reads what the threads wait for.
 
 mod asyncio;
 mod chain;
@@ -17,7 +17,7 @@ mod object;
 mod pages;
 mod pools;
 mod survey;
-mod torch;
+mod surveyor;
 mod variables;
 mod waits;
 mod weave;
@@ -26,5 +26,8 @@ pub use chain::{Chain, Link};
 pub use code::{Code, Frame, Names, Run};
 pub use interpreter::{Error, Interpreter, RUNTIME_SECTION, RUNTIME_SYMBOL, ThreadState, kernel_tid};
 pub use layout::{Layout, Version};
-pub use survey::{Seen, Survey};
+pub use object::Heap;
+pub use pages::Pages;
+pub use survey::Survey;
+pub use surveyor::{Seen, Surveyor};
 pub use weave::{Native, Slot, Woven, weave};

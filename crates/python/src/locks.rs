@@ -7,7 +7,7 @@ use crate::Frame;
 use crate::object::Heap;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Lock {
+pub struct Lock {
     pub object: u64,
     pub reentrant: bool,
 }

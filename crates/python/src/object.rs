@@ -23,7 +23,7 @@ pub(crate) mod flag {
     pub const DICT: u64 = 1 << 29;
 }
 
-pub(crate) struct Type {
+pub struct Type {
     pub address: u64,
     pub name: String,
     pub flags: u64,
@@ -32,7 +32,7 @@ pub(crate) struct Type {
 }
 
 /// The objects of a process at one moment. It remembers types and strings, so do not keep it for longer.
-pub(crate) struct Heap<'a> {
+pub struct Heap<'a> {
     pub memory: &'a dyn Memory,
     pub layout: &'a Layout,
     types: RefCell<FxHashMap<u64, Rc<Type>>>,

@@ -9,7 +9,7 @@ const PAGE: u64 = 4096;
 const MOST_PAGES: usize = 16 << 10;
 
 /// Each page is as it was when first read, so do not keep this for long.
-pub(crate) struct Pages<'a> {
+pub struct Pages<'a> {
     memory: &'a dyn Memory,
     /// Empty where the page cannot be read.
     pages: RefCell<FxHashMap<u64, Vec<u8>>>,

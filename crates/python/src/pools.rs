@@ -3,7 +3,7 @@
 use model::python::{Pool, Worker};
 
 use crate::Frame;
-use crate::survey::Surveyor;
+use crate::surveyor::Surveyor;
 
 const THREADS: &str = "/concurrent/futures/thread.py";
 const PROCESSES: &str = "/concurrent/futures/process.py";

@@ -4,7 +4,7 @@ use model::python::{Awaited, Owner, PythonWait};
 
 use crate::Frame;
 use crate::locks::Lock;
-use crate::survey::{Seen, Surveyor};
+use crate::surveyor::{Seen, Surveyor};
 
 /// The calls of the standard library that block.
 const BLOCKING: [(&str, &str, Awaited); 15] = [

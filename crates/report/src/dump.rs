@@ -4,7 +4,8 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use analysis::groups::{self, Departure, ProcessGroup};
-use model::python::{Gil, Task};
+use facts::{Role, Roles};
+use model::python::Gil;
 use model::{End, Process, Snapshot, Thread};
 
 use crate::stack::{self, Layout};
@@ -14,29 +15,23 @@ use crate::words;
 const LONGEST_COMMAND: usize = 160;
 const MOST_NAMES: usize = 3;
 const KERNEL_FRAMES: usize = 4;
-/// How the names begin of the kernel's functions that every system call goes through.
-const KERNEL_ENTRIES: [&str; 5] = ["entry_", "do_syscall_", "x64_sys_call", "__x64_sys_", "__do_sys_"];
 
-pub fn write(snapshot: &Snapshot, all: bool, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(snapshot: &Snapshot, roles: &Roles, all: bool, out: &mut dyn Write) -> io::Result<()> {
     let has_hosts = snapshot.processes.iter().any(|process| process.host != snapshot.processes[0].host);
     let mut hidden = 0;
-    for (index, group) in groups::processes(&snapshot.processes, !all).iter().enumerate() {
+    for (index, group) in groups::processes(&snapshot.processes, !all, roles).iter().enumerate() {
         if index > 0 {
             writeln!(out)?;
         }
         heading(group, has_hosts, all, out)?;
         let process = group.processes[0];
-        let layout = Layout {
-            all,
-            interpreter: process.python.as_ref().map(|python| &*python.module),
-            departure: group.departure.as_ref().map(|departure| departure.own),
-        };
-        for threads in groups::threads(process) {
+        let layout = Layout { all, departure: group.departure.as_ref().map(|departure| departure.own) };
+        for threads in groups::threads(process, roles) {
             for threads in threads.chunks(if all { 1 } else { threads.len() }) {
-                hidden += thread_group(threads, layout, out)?;
+                hidden += thread_group(process, threads, roles, layout, out)?;
             }
         }
-        tasks(process.python.as_ref().map_or(&[], |python| &python.tasks), layout, out)?;
+        tasks(process, roles, layout, out)?;
     }
     if hidden > 0 {
         writeln!(
@@ -68,7 +63,8 @@ fn heading(group: &ProcessGroup, has_hosts: bool, all: bool, out: &mut dyn Write
     let facts = if facts.is_empty() { String::new() } else { format!(" ({})", facts.join(", ")) };
     let noun = if processes.len() == 1 { "Process" } else { "Processes" };
     let pids = words::ranges(processes.iter().map(|process| process.pid));
-    writeln!(out, "{STRONG}{noun} {pids}{}:{STRONG:#} {}", Text(&facts), Text(&command(first, all)))?;
+    let title = if first.was_read() { format!("{noun} {pids}") } else { "Dump".into() };
+    writeln!(out, "{STRONG}{title}{}:{STRONG:#} {}", Text(&facts), Text(&command(first, all)))?;
 
     let states = groups::group_by(&first.threads, |thread| thread.state);
     let states: Vec<_> = states.iter().map(|same| format!("{} {}", same.len(), words::state(same[0].state))).collect();
@@ -97,7 +93,13 @@ fn command(process: &Process, all: bool) -> String {
 }
 
 /// Returns how many frames it left out.
-fn thread_group(threads: &[&Thread], layout: Layout, out: &mut dyn Write) -> io::Result<usize> {
+fn thread_group(
+    process: &Process,
+    threads: &[&Thread],
+    roles: &Roles,
+    layout: Layout,
+    out: &mut dyn Write,
+) -> io::Result<usize> {
     let first = threads[0];
     let name = |thread: &&Thread| match thread.python.as_ref().and_then(|python| python.name.as_ref()) {
         Some(name) if thread.name.is_empty() => format!("\"{name}\""),
@@ -126,14 +128,14 @@ fn thread_group(threads: &[&Thread], layout: Layout, out: &mut dyn Write) -> io:
     }
     if let Some(kernel) = waits().map(|wait| &wait.kernel_stack).find(|stack| !stack.is_empty()) {
         let in_full = layout.all || first.state == 'D';
-        let is_telling = |name: &&str| layout.all || !KERNEL_ENTRIES.iter().any(|entry| name.starts_with(entry));
+        let is_telling = |name: &&str| layout.all || (roles.lexicon.kernel_function)(name) != Role::Glue;
         let names = kernel.iter().map(|name| &**name).filter(is_telling);
         let names: Vec<_> = names.take(if in_full { usize::MAX } else { KERNEL_FRAMES }).collect();
         if !names.is_empty() {
             writeln!(out, "    {FAINT}kernel: {}{FAINT:#}", Text(&names.join(" ← ")))?;
         }
     }
-    let hidden = stack::write(&first.frames, layout, out)?;
+    let hidden = stack::write(&first.frames, &roles.of(process, &first.frames), layout, out)?;
     if let End::Stopped(reason) = &first.end {
         let verdict = if first.frames.is_empty() { "no stack" } else { "incomplete" };
         writeln!(out, "    {CAUTION}[{verdict}: {}]{CAUTION:#}", Text(reason))?;
@@ -144,7 +146,7 @@ fn thread_group(threads: &[&Thread], layout: Layout, out: &mut dyn Write) -> io:
 fn remarks(threads: &[&Thread]) -> Vec<String> {
     let first = threads[0];
     let mut remarks = Vec::new();
-    remarks.extend(first.gpu_runtime.as_ref().map(|module| match module.starts_with("libstallscope") {
+    remarks.extend(first.gpu_runtime.as_ref().map(|module| match model::gpu::is_probe(module) {
         true => "started by the GPU probe".into(),
         false => format!("started by the GPU runtime ({module})"),
     }));
@@ -169,7 +171,8 @@ fn remarks(threads: &[&Thread]) -> Vec<String> {
     remarks
 }
 
-fn tasks(tasks: &[Task], layout: Layout, out: &mut dyn Write) -> io::Result<()> {
+fn tasks(process: &Process, roles: &Roles, layout: Layout, out: &mut dyn Write) -> io::Result<()> {
+    let tasks = process.python.iter().flat_map(|python| &python.tasks);
     for same in groups::group_by(tasks, |task| &task.frames) {
         for same in same.chunks(if layout.all { 1 } else { same.len() }) {
             let quoted = |name: &String| format!("\"{name}\"");
@@ -178,7 +181,7 @@ fn tasks(tasks: &[Task], layout: Layout, out: &mut dyn Write) -> io::Result<()> 
             let awaited = words::some_of(same.iter().flat_map(|task| &task.awaits).map(quoted), MOST_NAMES);
             let awaited = if awaited.is_empty() { awaited } else { format!(", awaiting {awaited}") };
             writeln!(out, "\n{STRONG}{title} {}{STRONG:#}: suspended{}", Text(&names), Text(&awaited))?;
-            stack::write(&same[0].frames, layout, out)?;
+            stack::write(&same[0].frames, &roles.of(process, &same[0].frames), layout, out)?;
         }
     }
     Ok(())

@@ -4,8 +4,9 @@ use std::hash::Hash;
 use std::io::{self, Write};
 use std::time::Duration;
 
-use analysis::groups::{group_by, place};
-use analysis::movement::{Change, Movement};
+use analysis::groups::group_by;
+use analysis::motion::{Change, Movement};
+use analysis::place::place;
 use model::Frame;
 
 use crate::terminal::{FAINT, STRONG, Text, count, duration};
@@ -45,9 +46,13 @@ pub fn write(movement: &Movement, all: bool, out: &mut dyn Write) -> io::Result<
     let still: &[_] = if is_something_else { &movement.still } else { &[] };
     let busiest = movement.ran.iter().filter_map(|change| change.cpu_us).max().unwrap_or(0);
     let ran = format!("ran for up to {}, same place", duration(Duration::from_micros(busiest)));
-    for (changes, what) in
-        [(&movement.started[..], "started"), (&movement.ended, "ended"), (&movement.ran, &ran), (still, "stood still")]
-    {
+    for (changes, what) in [
+        (&movement.started[..], "started"),
+        (&movement.ended, "ended"),
+        (&movement.ran, &ran),
+        (still, "stood still"),
+        (&movement.not_read, "read only once"),
+    ] {
         if !changes.is_empty() {
             let who = who(&changes.iter().collect::<Vec<_>>());
             writeln!(out, "{} {what}: {FAINT}{}{FAINT:#}", count(changes.len(), "thread"), Text(&who))?;

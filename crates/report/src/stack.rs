@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use anstyle::Style;
+use facts::Role;
 use model::{FoundBy, Frame};
 
 use crate::terminal::{CAUTION, FAINT, PYTHON, Text};
@@ -15,25 +16,10 @@ const INNERMOST_ROWS: usize = 150;
 const OUTERMOST_ROWS: usize = 50;
 const WIDEST_COLUMN: usize = 48;
 
-/// Parts of the names of CPython's functions that only pass a call on.
-const GLUE: [&str; 9] = [
-    "_TAIL_CALL_",
-    "ectorcall",
-    "_PyEval_",
-    "PyObject_Call",
-    "PyObject_Make",
-    "FastCall",
-    "cfunction_",
-    "call_function",
-    "do_call_core",
-];
-
 #[derive(Clone, Copy, Default)]
 pub struct Layout<'a> {
     /// Fold and shorten nothing.
     pub all: bool,
-    /// The module that holds the Python interpreter.
-    pub interpreter: Option<&'a str>,
     /// The frame at which this rank departs from the others.
     pub departure: Option<&'a Frame>,
 }
@@ -45,10 +31,13 @@ struct Fold<'a> {
 }
 
 /// Returns how many of the interpreter's frames it left out.
-pub fn write(frames: &[Frame], layout: Layout, out: &mut dyn Write) -> io::Result<usize> {
+pub fn write(frames: &[Frame], roles: &[Role], layout: Layout, out: &mut dyn Write) -> io::Result<usize> {
     let first_python = frames.iter().position(Frame::is_python).filter(|_| !layout.all);
-    let is_shown = |&(index, frame): &(usize, &Frame)| {
-        first_python.is_none_or(|first| !is_interpreters(frame, layout.interpreter, index > first))
+    // Inside the innermost Python frame, only what passes the call on is left out: the rest tells what the thread does.
+    let is_shown = |&(index, _): &(usize, &Frame)| match (first_python, roles.get(index)) {
+        (Some(_), Some(Role::Glue)) => false,
+        (Some(first), Some(Role::Interpreter)) => index < first,
+        _ => true,
     };
     let shown: Vec<_> = frames.iter().enumerate().filter(is_shown).map(|(_, frame)| frame).collect();
     let folds = fold(&shown, layout.all);
@@ -106,15 +95,6 @@ pub fn write(frames: &[Frame], layout: Layout, out: &mut dyn Write) -> io::Resul
     Ok(frames.len() - shown.len())
 }
 
-/// Inside the innermost Python frame, only what passes the call on is left out: the rest tells what the thread does.
-fn is_interpreters(frame: &Frame, interpreter: Option<&str>, has_python_callee: bool) -> bool {
-    let name = frame.function.as_deref().unwrap_or_default();
-    // A program that embeds Python has its own functions in the same file.
-    let is_pythons = frame.module.contains("python") || name.trim_start_matches('_').starts_with("Py");
-    Some(&*frame.module) == interpreter
-        && ((has_python_callee && is_pythons) || GLUE.iter().any(|part| name.contains(part)))
-}
-
 fn whereabouts(frame: &Frame, with_line: bool, in_full: bool) -> String {
     let file = if in_full { frame.file.as_deref() } else { frame.file_name() };
     let position = file.map(|file| match frame.line.filter(|_| with_line) {
@@ -160,7 +140,7 @@ mod tests {
         let frames: Vec<_> =
             names.chars().map(|name| Frame::python(name.to_string().into(), "f".into(), None)).collect();
         let mut out = Vec::new();
-        write(&frames, Layout::default(), &mut out).unwrap();
+        write(&frames, &[], Layout::default(), &mut out).unwrap();
         let plain = String::from_utf8(out).unwrap();
         let plain: String = plain
             .split('\x1b')

@@ -2,6 +2,7 @@
 
 use std::ops::AddAssign;
 
+use facts::{Lexicon, Sampled};
 use model::Name;
 use model::profile::{Kind, LocationId, Profile, StackId, Stacks, ThreadId};
 use rustc_hash::FxHashMap;
@@ -73,6 +74,7 @@ pub struct CallTree {
     /// In order of thread label, then of node.
     pub rows: Vec<Row>,
     pub total: Weights,
+    pub lexicon: Lexicon,
     /// For the profile and then the base: the label of each thread, and the node of each stack.
     thread_labels: Vec<Vec<u32>>,
     stack_nodes: Vec<Vec<u32>>,
@@ -80,7 +82,7 @@ pub struct CallTree {
 
 impl CallTree {
     /// Without `interpreter`, CPython's own calls are left out wherever they only lead to other frames.
-    pub fn new(profile: &Profile, base: Option<&Profile>, interpreter: bool) -> Self {
+    pub fn new(profile: &Profile, base: Option<&Profile>, interpreter: bool, lexicon: Lexicon) -> Self {
         let profiles: Vec<&Profile> = [Some(profile), base].into_iter().flatten().collect();
         let mut labels = Labels::default();
         // Only its tree of calls is used, with the ids of labels for those of locations.
@@ -89,7 +91,7 @@ impl CallTree {
         let mut merged_ids = Vec::new();
         for profile in &profiles {
             thread_labels.push(profile.labels().iter().map(|text| labels.id(text, None, None)).collect::<Vec<_>>());
-            merged_ids.push(merge(profile, interpreter, &mut labels, &mut merged));
+            merged_ids.push(merge(profile, interpreter, lexicon, &mut labels, &mut merged));
         }
         let (nodes, positions) = in_preorder(&merged, &labels.all);
         let stack_nodes = merged_ids.iter().map(|ids| ids.iter().map(|id| positions[id.0 as usize]).collect());
@@ -99,6 +101,7 @@ impl CallTree {
             nodes,
             rows: Vec::new(),
             total,
+            lexicon,
             thread_labels,
             stack_nodes: stack_nodes.collect(),
         };
@@ -245,7 +248,13 @@ impl Labels {
 }
 
 /// Adds the stacks that have weight to `merged`, and returns what each of the profile's stacks became.
-fn merge(profile: &Profile, interpreter: bool, labels: &mut Labels, merged: &mut Stacks) -> Vec<StackId> {
+fn merge(
+    profile: &Profile,
+    interpreter: bool,
+    lexicon: Lexicon,
+    labels: &mut Labels,
+    merged: &mut Stacks,
+) -> Vec<StackId> {
     let calls = profile.stacks.calls();
     let mut weighed = vec![false; calls.len() + 1];
     profile.totals().for_each(|(_, stack, _)| weighed[stack.0 as usize] = true);
@@ -263,9 +272,9 @@ fn merge(profile: &Profile, interpreter: bool, labels: &mut Labels, merged: &mut
         let location = profile.stacks.location(id);
         let (label, is_cpython, hidden) = *known[id.0 as usize].get_or_insert_with(|| {
             let origin = location.module.as_ref().or(location.file.as_ref());
-            let is_cpython = !interpreter && location.module.as_deref().is_some_and(is_interpreter);
+            let role = if interpreter { Sampled::Other } else { (lexicon.location)(location) };
             let label = labels.id(&location.label(), Some(location.kind), origin);
-            (label, is_cpython, is_cpython && only_passes_calls_on(&location.name))
+            (label, matches!(role, Sampled::Interpreter | Sampled::Glue), role == Sampled::Glue)
         });
         let caller = if matches!(location.kind, Kind::Python | Kind::Marker) { outer.for_python } else { outer.caller };
         let leaf = if hidden && !weighed[index] { caller } else { merged.call(caller, LocationId(label)) };
@@ -286,42 +295,6 @@ struct Merged {
     caller: StackId,
     /// As the caller of a Python frame, without any of the interpreter's calls that led there.
     for_python: StackId,
-}
-
-/// `python3.12` or `libpython3.12.so`, but not an extension such as `libtorch_python.so`.
-fn is_interpreter(module: &str) -> bool {
-    module.trim_start_matches("lib").starts_with("python")
-}
-
-/// Whether CPython only gets from one call to the next by this function. One without a name tells no more than that.
-fn only_passes_calls_on(name: &str) -> bool {
-    const PREFIXES: [&str; 24] = [
-        "PyEval_Eval",
-        "PyEval_Vector",
-        "PyObject_Call",
-        "PyObject_FastCall",
-        "PyObject_MakeTpCall",
-        "PyObject_Vectorcall",
-        "PyVectorcall_",
-        "PyFunction_Vectorcall",
-        "PyRun_",
-        "Py_RunMain",
-        "Py_BytesMain",
-        "TAIL_CALL_",
-        "call_function",
-        "cfunction_",
-        "do_call_core",
-        "function_code_fastcall",
-        "method_vectorcall",
-        "object_vacall",
-        "pymain_",
-        "pyrun_",
-        "run_eval_code_obj",
-        "run_mod",
-        "slot_tp_call",
-        "vectorcall_",
-    ];
-    name.contains("+0x") || PREFIXES.iter().any(|prefix| name.trim_start_matches('_').starts_with(prefix))
 }
 
 /// Each label's place in order of text.
@@ -370,7 +343,7 @@ mod tests {
 
     #[test]
     fn boxes_lie_side_by_side_in_order_of_text() {
-        let tree = CallTree::new(&profile("u;z 1\nt;b;c 2\nt;a 3\nt;b 4\nt 5"), None, true);
+        let tree = CallTree::new(&profile("u;z 1\nt;b;c 2\nt;a 3\nt;b 4\nt 5"), None, true, runtimes::LEXICON);
         let blocks = tree.flame(0.1);
         let blocks: Vec<_> =
             blocks.iter().map(|b| (&*tree.label(b.label).text, b.depth, b.start, b.weights.now)).collect();
@@ -380,7 +353,8 @@ mod tests {
 
     #[test]
     fn recursion_counts_once_and_the_base_is_matched_by_text() {
-        let tree = CallTree::new(&profile("t;f;g;f 3\nt;h;f 1"), Some(&profile("t;h 9\nt;f 1")), true);
+        let tree =
+            CallTree::new(&profile("t;f;g;f 3\nt;h;f 1"), Some(&profile("t;h 9\nt;f 1")), true, runtimes::LEXICON);
         let f = tree.functions().into_iter().find(|function| &*tree.label(function.label).text == "f").unwrap();
         assert_eq!((f.own, f.total), (Weights { now: 4, base: 1 }, Weights { now: 4, base: 1 }));
         assert_eq!(tree.growth(f.total), 0.9);
@@ -396,15 +370,15 @@ mod tests {
             profile.stacks.push(stack, &Location { module: Some(module.into()), ..Location::new(kind, name) })
         });
         profile.add(Sample { time_us: 0, weight: 1, thread: ThreadId(0), stack });
-        let tree = CallTree::new(&profile, None, false);
+        let tree = CallTree::new(&profile, None, false, runtimes::LEXICON);
         let path: Vec<_> = tree.path(tree.node(0, stack)).iter().map(|label| &*label.text).collect();
         assert_eq!(path, ["start", "f", "g", "builtin_sum"]);
-        assert_eq!(CallTree::new(&profile, None, true).flame(0.5).len(), 8);
+        assert_eq!(CallTree::new(&profile, None, true, runtimes::LEXICON).flame(0.5).len(), 8);
     }
 
     #[test]
     fn a_very_deep_stack_needs_no_deep_recursion() {
-        let tree = CallTree::new(&profile(&format!("t{} 1", ";f".repeat(200_000))), None, true);
+        let tree = CallTree::new(&profile(&format!("t{} 1", ";f".repeat(200_000))), None, true, runtimes::LEXICON);
         assert_eq!(tree.flame(0.5).len(), 200_001);
     }
 }

@@ -4,7 +4,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use model::profile::{Kind, Location, Profile, StackId, ThreadId};
+use facts::{Lexicon, Sampled};
+use model::profile::{Kind, Profile, StackId, ThreadId};
 
 use super::CallTree;
 
@@ -66,7 +67,7 @@ impl Ranks {
         if times.len() < 2 {
             return None;
         }
-        let (shares, in_collectives) = shares(profile);
+        let (shares, in_collectives) = shares(profile, tree.lexicon);
         for share in &shares {
             let time = times.get_mut(&share.rank)?;
             *(if share.waiting { &mut time.waiting } else { &mut time.working }) += share.weight;
@@ -84,10 +85,11 @@ impl Ranks {
     }
 }
 
-fn shares(profile: &Profile) -> (Vec<Share>, bool) {
-    let collective = profile.stacks.holding(is_collective);
+fn shares(profile: &Profile, lexicon: Lexicon) -> (Vec<Share>, bool) {
+    let holding = |role: Sampled| profile.stacks.holding(|location| (lexicon.location)(location) == role);
+    let collective = holding(Sampled::Collective);
     let blocked = profile.stacks.holding(|location| location.kind == Kind::Wait);
-    let on_a_peer = profile.stacks.holding(is_wait_for_a_peer);
+    let on_a_peer = holding(Sampled::WaitForPeer);
     let mut by_thread = vec![(0, 0); profile.threads.len()];
     for (thread, stack, weight) in profile.totals() {
         let (all, idle) = &mut by_thread[thread.0 as usize];
@@ -114,40 +116,6 @@ fn shares(profile: &Profile) -> (Vec<Share>, bool) {
         shares.iter_mut().for_each(|share| share.waiting |= on_a_peer[share.stack.0 as usize]);
     }
     (shares, in_collectives)
-}
-
-fn is_collective(location: &Location) -> bool {
-    const PARTS: [&str; 17] = [
-        "allreduce",
-        "all_reduce",
-        "allgather",
-        "all_gather",
-        "alltoall",
-        "all_to_all",
-        "reducescatter",
-        "reduce_scatter",
-        "barrier_wait",
-        "c10d::work::wait",
-        "reducer::finalize_backward",
-        "gloo::",
-        "nccl",
-        "mpi_",
-        "streamsynchronize",
-        "devicesynchronize",
-        "eventsynchronize",
-    ];
-    let name = location.name.to_lowercase();
-    let in_c10d = location.file.as_ref().is_some_and(|file| file.ends_with("distributed_c10d.py"));
-    let matches = |part: &&str| match *part {
-        "mpi_" => name.trim_start_matches('p').starts_with(part),
-        _ => name.contains(part),
-    };
-    in_c10d || name == "barrier" || PARTS.iter().any(matches)
-}
-
-fn is_wait_for_a_peer(location: &Location) -> bool {
-    const PARTS: [&str; 7] = ["futex", "poll", "select", "recv", "pipe", "socket", "semop"];
-    location.kind == Kind::Wait && PARTS.iter().any(|part| location.name.contains(part))
 }
 
 fn straggler(times: &[RankTime], profile: &Profile) -> Option<Straggler> {
@@ -231,7 +199,7 @@ mod tests {
             profile
         });
         let profile = profiles.reduce(|mut all, next| all.merge(next).map(|()| all).unwrap()).unwrap();
-        let tree = CallTree::new(&profile, None, true);
+        let tree = CallTree::new(&profile, None, true, runtimes::LEXICON);
         let straggler = Ranks::compare(&profile, &tree).unwrap().straggler?;
         let frames = straggler.losses.iter().map(|loss| tree.path(loss.node).last().unwrap().text.to_string());
         Some((straggler.time.rank, frames.collect()))

@@ -1,149 +1,218 @@
-//! The threads with their needs: who can never move, and whom to follow from each.
+//! The actors with their needs: who can never move, and whom to follow from each.
 
 use std::ops::Range;
+use std::rc::Rc;
 
-use model::{Snapshot, Via};
-use rustc_hash::FxHashMap;
+use facts::{Actor, Facts, Family, Id, Kind, Nature, Pool, Reach, Retries, Roles, Urgency};
+use model::Snapshot;
 
-use super::{Activity, Id, Kind, Need, Node, Urgency};
+use super::meeting::{Part, Standing};
+use crate::motion::{Activity, Advance, Summary, advance_of_process, summarise};
 
-pub(super) struct Graph<'a> {
+pub struct Node<'a> {
+    pub actor: Actor<'a>,
+    /// Absent after a single look.
+    pub summary: Option<Summary>,
+    pub activity: Activity,
+    pub need: Option<Need>,
+    /// It waits for other ranks.
+    pub part: Option<Box<Part>>,
+    /// What is wrong with its own part among the ranks, or why nothing was read of it.
+    pub fault: Option<Standing>,
+    /// It is the likeliest to have caused the cycle of ranks that it is in.
+    pub is_prime_suspect: bool,
+    /// The target to follow.
+    pub next: Option<Id>,
+    /// Nobody who could end its wait can ever move.
+    pub is_unwakeable: bool,
+    /// It is the main thread of a rank's own process, as opposed to a worker's.
+    pub is_rank: bool,
+}
+
+/// A wait that lasted through the whole watch.
+#[derive(Clone, Debug)]
+pub struct Need {
+    pub nature: Nature,
+    pub via: &'static str,
+    /// Those who can end it. Where any thread of a process can, the likeliest stands for them.
+    pub targets: Rc<[Id]>,
+    pub needs_all: bool,
+    pub is_inferred: bool,
+    /// Any thread in the targets' processes can end it.
+    pub is_by_process: bool,
+    /// Something that was not read can end it too.
+    pub is_open: bool,
+}
+
+/// Ranks that were started together.
+#[derive(Clone, Debug, Default)]
+pub struct JobSummary {
+    pub size: usize,
+    /// The node of each rank that was read.
+    pub principals: Vec<Id>,
+    pub is_busy: bool,
+}
+
+pub struct Graph<'a> {
     pub snapshot: &'a Snapshot,
+    pub roles: Roles,
     pub nodes: Vec<Node<'a>>,
-    /// Each process's nodes.
-    pub members: Vec<Range<Id>>,
-    by_tid: FxHashMap<(&'a str, u32), Id>,
+    pub families: Vec<Family>,
+    pub pools: Vec<Pool<'a>>,
+    pub jobs: Vec<JobSummary>,
+}
+
+impl<'a> Node<'a> {
+    pub(super) fn new(actor: Actor<'a>, summary: Option<Summary>) -> Self {
+        let activity = Activity::of(&actor, summary.as_ref());
+        let (need, part, fault, next) = Default::default();
+        Self {
+            actor,
+            summary,
+            activity,
+            need,
+            part,
+            fault,
+            next,
+            is_prime_suspect: false,
+            is_unwakeable: false,
+            is_rank: false,
+        }
+    }
+
+    pub fn advance(&self) -> Advance {
+        // A rank may spin or poll in a collective whether or not the job moves.
+        if self.part.is_some() { Advance::None } else { self.activity.advance(&self.actor, self.summary.as_ref()) }
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.activity == Activity::Working && self.advance() == Advance::Clear
+    }
+
+    pub fn rank(&self) -> Option<u32> {
+        if let Kind::Missing(rank) = self.actor.kind { Some(rank) } else { self.actor.process.rank }
+    }
+
+    /// Whether its wait ends by itself.
+    pub fn has_timeout(&self) -> bool {
+        let only_asks_again = self.actor.wait.as_ref().is_some_and(|wait| wait.retries == Retries::Forever);
+        self.actor.kind == Kind::Thread
+            && self.actor.thread.timeout_ms().is_some()
+            && !(only_asks_again && self.need.is_some())
+    }
 }
 
 impl<'a> Graph<'a> {
-    pub fn new(snapshot: &'a Snapshot, nodes: Vec<Node<'a>>) -> Self {
-        let mut end = 0;
-        let members = snapshot.processes.iter().map(|process| {
-            end += process.threads.len();
-            end - process.threads.len()..end
-        });
-        let by_tid = nodes.iter().enumerate().map(|(id, node)| ((&*node.process.host, node.thread.tid), id)).collect();
-        Self { snapshot, members: members.collect(), nodes, by_tid }
-    }
-
-    /// A thread on the same host as another.
-    pub fn thread(&self, near: Id, tid: u32) -> Option<Id> {
-        self.by_tid.get(&(&*self.nodes[near].process.host, tid)).copied()
+    pub(super) fn new(facts: Facts<'a>) -> Self {
+        let Facts { snapshot, roles, actors, families, pools, .. } = facts;
+        let node = |actor: Actor<'a>| {
+            let summary = (actor.kind == Kind::Thread).then(|| summarise(&roles, actor.process, actor.thread));
+            Node::new(actor, summary.flatten())
+        };
+        Self { nodes: actors.into_iter().map(node).collect(), snapshot, roles, families, pools, jobs: Vec::new() }
     }
 
     /// The threads of the same process.
     pub fn siblings(&self, id: Id) -> Range<Id> {
-        self.members[self.nodes[id].process_index].clone()
+        self.families[self.nodes[id].actor.family].threads.clone()
     }
 
     /// The thread that stands for a process: its first that has not exited.
     pub fn principal(&self, member: Id) -> Id {
-        self.siblings(member).find(|&id| !matches!(self.nodes[id].thread.state, 'Z' | 'X')).unwrap_or(member)
+        self.siblings(member).find(|&id| !self.nodes[id].actor.has_exited()).unwrap_or(member)
     }
 
-    pub fn is_anything_moving(&self) -> bool {
-        self.snapshot.processes.iter().any(|process| process.watch.is_some_and(|watch| watch.turnover))
-            || self.snapshot.processes.iter().any(super::gpu::has_moved)
-            || self
-                .nodes
-                .iter()
-                .any(|node| node.can_show_progress() && node.activity.is_progress(node.process, node.thread))
+    /// Whatever limited the reading, or the facts.
+    pub fn notices(&self) -> impl Iterator<Item = &String> {
+        let of_facts = self.families.iter().flat_map(|family| &family.notices);
+        of_facts.chain(self.snapshot.processes.iter().flat_map(|process| &process.notices))
     }
 
-    pub fn is_anything_busy(&self) -> bool {
-        self.nodes.iter().any(Node::is_busy)
+    /// The most that anything in the job shows.
+    pub fn advance(&self) -> Advance {
+        let processes = self.snapshot.processes.iter().zip(&self.families);
+        let of_processes = processes.map(|(process, family)| advance_of_process(process, family));
+        of_processes.chain(self.nodes.iter().map(Node::advance)).max().unwrap_or(Advance::None)
     }
 
-    /// Spreads the ability to move, from the threads that have it to all that they could wake.
-    pub fn mark_unwakeable(&mut self) {
-        // After the threads come the processes, and last the job, each of which can move if any member can.
-        let process = |id: Id| self.nodes.len() + self.nodes[id].process_index;
-        let job = self.nodes.len() + self.members.len();
-        let mut wakes = vec![Vec::new(); job + 1];
-        let mut moving = Vec::new();
-        for (id, node) in self.nodes.iter().enumerate() {
-            if matches!(node.thread.state, 'Z' | 'X') {
-                continue;
-            }
-            wakes[id].extend([process(id), job]);
-            match node.need.as_ref().filter(|need| !need.is_open && !node.has_timeout()) {
+    /// Spreads the ability to move, from those that have it to all that they could wake.
+    pub(super) fn mark_unwakeable(&mut self) {
+        // After the actors come the processes, and last the job, each of which can move if any of its threads can.
+        let process = |id: Id| self.nodes.len() + self.nodes[id].actor.family;
+        let job = self.nodes.len() + self.families.len();
+        let (mut wakes, mut lacking, mut moving) = (vec![Vec::new(); job + 1], vec![1; job + 1], Vec::new());
+        for (id, node) in self.nodes.iter().enumerate().filter(|(_, node)| !node.actor.has_exited()) {
+            let reach = node.actor.wait.as_ref().map(|wait| wait.reach);
+            match node.need.as_ref().filter(|need| !need.is_open && !node.has_timeout() && node.part.is_none()) {
                 None => moving.push(id),
-                Some(need) if need.kind == Kind::Collective => moving.push(id),
-                Some(need) if node.native_via() == Some(Via::SharedCondition) && need.targets.is_empty() => {
-                    if self.members.len() == 1 { moving.push(id) } else { wakes[job].push(id) }
-                }
-                Some(need) if need.targets.is_empty() => wakes[process(id)].push(id),
+                Some(need) if need.targets.is_empty() => match reach {
+                    Some(Reach::Job) if self.families.len() == 1 => moving.push(id),
+                    Some(Reach::Job) => wakes[job].push(id),
+                    _ => wakes[process(id)].push(id),
+                },
                 Some(need) => {
-                    let wakers =
-                        need.targets.iter().map(|&target| if need.is_by_process { process(target) } else { target });
+                    lacking[id] = if need.needs_all { need.targets.len() } else { 1 };
+                    let wakers = need.targets.iter().map(|&it| if need.is_by_process { process(it) } else { it });
                     wakers.for_each(|waker| wakes[waker].push(id));
                 }
             }
         }
-        let mut can_move = vec![false; job + 1];
         while let Some(id) = moving.pop() {
-            if !std::mem::replace(&mut can_move[id], true) {
+            if lacking[id] == 1 {
                 moving.append(&mut wakes[id]);
+                if self.nodes.get(id).is_some_and(|node| node.actor.kind == Kind::Thread) {
+                    moving.extend([process(id), job]);
+                }
             }
+            lacking[id] = lacking[id].saturating_sub(1);
         }
-        for (node, can_move) in self.nodes.iter_mut().zip(can_move) {
-            node.is_unwakeable = !can_move && node.need.is_some();
+        for (node, lacking) in self.nodes.iter_mut().zip(lacking) {
+            node.is_unwakeable = lacking > 0 && node.need.is_some();
         }
     }
 
-    pub fn choose_targets(&mut self) {
-        let next: Vec<_> = (0..self.nodes.len()).map(|id| self.target(id)).collect();
+    /// Waits between ranks have theirs already.
+    pub(super) fn choose_targets(&mut self) {
+        let choose = |(id, node): (Id, &Node)| if node.part.is_some() { node.next } else { self.target(id) };
+        let next: Vec<_> = self.nodes.iter().enumerate().map(choose).collect();
         self.nodes.iter_mut().zip(next).for_each(|(node, next)| node.next = next);
     }
 
     fn target(&self, id: Id) -> Option<Id> {
         let node = &self.nodes[id];
         let need = node.need.as_ref()?;
-        if need.kind == Kind::Collective {
-            return need.targets.first().copied();
+        if need.needs_all {
+            return need.targets.iter().copied().find(|&target| self.nodes[target].is_unwakeable);
         }
         // A pipe that several could write to does not say which of them should.
-        let is_ambiguous = need.kind.urgency() == Urgency::Work && (need.is_open || need.targets.len() > 1);
+        let is_ambiguous = need.nature.urgency() == Urgency::Work && (need.is_open || need.targets.len() > 1);
         if is_ambiguous && !node.is_unwakeable {
             return None;
         }
         // That a process holds both ends of a pipe says nothing of who is to use them.
-        let is_own = |target: Id| need.is_by_process && self.nodes[target].process_index == node.process_index;
-        let is_self_locked = need.kind == Kind::Native(Via::FileLock) && self.siblings(id).len() == 1;
+        let is_own = |target: Id| need.is_by_process && self.nodes[target].actor.family == node.actor.family;
+        let is_self_locked = need.nature == Nature::Lock && self.siblings(id).len() == 1;
         let targets = need.targets.iter().copied().filter(|&target| !is_own(target) || is_self_locked);
         targets.rev().max_by_key(|&target| self.suspicion(target))
     }
 
     /// Among several that could end a wait, one that works may yet do so, and else the one in most trouble is asked.
-    pub fn suspicion(&self, id: Id) -> (bool, bool, Option<Urgency>) {
+    pub(super) fn suspicion(&self, id: Id) -> (bool, bool, Option<Urgency>) {
         let node = &self.nodes[id];
-        let is_at_fault = matches!(node.thread.state, 'D' | 'T' | 't') || node.activity == Activity::Spinning;
-        (node.activity == Activity::Working, is_at_fault, node.need.as_ref().map(|need| need.kind.urgency()))
-    }
-}
-
-impl Node<'_> {
-    /// A rank spins in a collective, and NVIDIA's threads poll, whether or not the job moves.
-    fn can_show_progress(&self) -> bool {
-        let polls =
-            |module: &str| ["libcuda", "libnccl", "librccl", "libtorch"].iter().any(|start| module.starts_with(start));
-        self.collective.is_none() && !self.thread.gpu_runtime.as_deref().is_some_and(polls)
+        let is_at_fault =
+            node.actor.is_stopped() || node.actor.thread.state == 'D' || node.activity == Activity::Spinning;
+        (node.activity == Activity::Working, is_at_fault, node.need.as_ref().map(|need| need.nature.urgency()))
     }
 
-    pub(super) fn is_busy(&self) -> bool {
-        self.activity == Activity::Working && self.can_show_progress()
-    }
-
-    pub fn native_via(&self) -> Option<Via> {
-        Some(self.thread.wait.as_ref()?.on.as_ref()?.via)
-    }
-
-    pub fn syscall(&self) -> &str {
-        self.thread.wait.as_ref().and_then(|wait| wait.syscall.as_deref()).unwrap_or_default()
-    }
-
-    /// Whether its wait ends by itself. That for the GIL only begins again.
-    pub(super) fn has_timeout(&self) -> bool {
-        self.thread.timeout_ms().is_some() && !matches!(self.need, Some(Need { kind: Kind::Gil, .. }))
+    /// How much it matters that this actor waits for its target.
+    pub(super) fn demand(&self, id: Id) -> Option<Urgency> {
+        let (node, actor) = (&self.nodes[id], &self.nodes[id].actor);
+        let (need, target) = (node.need.as_ref()?, &self.nodes[node.next?].actor);
+        match need.nature {
+            nature if nature.urgency() < Urgency::Prompt && actor.purpose == facts::Purpose::Wrapper => None,
+            // A child that reads from its parent waits for work. Any other main thread waits for a result.
+            Nature::Input if actor.is_main() && actor.process.parent != target.process.pid => Some(Urgency::Completion),
+            nature => Some(nature.urgency()),
+        }
     }
 }

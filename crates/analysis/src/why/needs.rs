@@ -1,98 +1,72 @@
-//! From what a thread waits on to the threads that it needs.
+//! From what an actor waits on to the actors that it needs.
 
-use model::python::{Awaited, Gil, Owner, PythonWait};
-use model::{Blocker, Holder, Via};
+use facts::{Id, Kind, Nature, Party, Reach, Resource, Retries, Wait};
+use rustc_hash::FxHashMap;
 
-use super::activity::wakes_only_by_timeout;
-use super::graph::Graph;
-use super::{Activity, Id, Kind, Need};
+use super::graph::{Graph, Need, Node};
+use crate::motion::{Activity, wakes_only_by_timeout};
 
-pub(super) fn add(graph: &mut Graph) {
-    let holds_gil =
-        |&id: &Id| graph.nodes[id].thread.python.as_ref().is_some_and(|python| python.gil == Some(Gil::Holds));
-    let gil_holders: Vec<Vec<Id>> =
-        graph.members.iter().map(|members| members.clone().filter(holds_gil).collect()).collect();
-    let needs: Vec<_> = (0..graph.nodes.len()).map(|id| need(graph, id, &gil_holders)).collect();
-    graph.nodes.iter_mut().zip(needs).for_each(|(node, need)| node.need = need);
+struct Directory<'a> {
+    by_tid: FxHashMap<(&'a str, u32), Id>,
+    holders: FxHashMap<Resource<'a>, Vec<Id>>,
 }
 
-impl Need {
-    pub(super) fn new(kind: Kind, targets: impl IntoIterator<Item = Id>) -> Self {
-        Self { kind, targets: targets.into_iter().collect(), is_inferred: false, is_by_process: false, is_open: false }
-    }
-}
-
-fn need(graph: &Graph, id: Id, gil_holders: &[Vec<Id>]) -> Option<Need> {
-    let node = &graph.nodes[id];
-    let thread = node.thread;
-    let python = thread.python.as_ref();
-    let python_wait = python.and_then(|python| python.wait.as_ref());
-    // A DataLoader wakes now and then to check on its workers.
-    let is_for_batch = python_wait.is_some_and(|wait| wait.on == Awaited::Batch);
-    // So does a thread that tries for a lock with a timeout, and each new deadline changes its stack.
-    let is_for_lock = matches!(node.native_via(), Some(Via::Mutex | Via::RwLock))
-        || python_wait.is_some_and(|wait| matches!(wait.on, Awaited::Lock | Awaited::RLock) && wait.owner.is_some());
-    let is_retrying = is_for_lock && wakes_only_by_timeout(node.process, thread);
-    let stands_still =
-        node.activity.stands_still() || node.activity == Activity::Ticking && (is_for_batch || is_retrying);
-    let is_steady = stands_still && thread.motion.is_none_or(|motion| motion.same_wait);
-    if !is_steady || matches!(thread.state, 'T' | 't') && node.activity != Activity::Unwatched {
-        return None;
-    }
-    if python.is_some_and(|python| python.gil == Some(Gil::Waits)) {
-        // Subinterpreters can have a GIL each.
-        let holders = &gil_holders[node.process_index];
-        return Some(Need {
-            is_inferred: holders.len() > 1,
-            is_open: holders.is_empty(),
-            ..Need::new(Kind::Gil, holders.clone())
-        });
-    }
-    let native = thread.wait.as_ref()?.on.as_ref();
-    match (python_wait, native) {
-        // A queue between processes is a pipe or a shared semaphore, which says more.
-        (Some(wait), Some(on)) if wait.owner.is_none() && on.via != Via::Condition => Some(of_native(graph, id, on)),
-        (Some(wait), _) => Some(of_python(graph, id, wait)),
-        (None, on) => Some(of_native(graph, id, on?)),
+pub fn add<'a>(graph: &mut Graph<'a>, holds: &[(Resource<'a>, Id)]) {
+    let threads = graph.nodes.iter().enumerate().filter(|(_, node)| node.actor.kind == Kind::Thread);
+    let by_tid = threads.map(|(id, node)| ((&*node.actor.process.host, node.actor.thread.tid), id)).collect();
+    let mut directory = Directory { by_tid, holders: FxHashMap::default() };
+    holds.iter().for_each(|&(resource, id)| directory.holders.entry(resource).or_default().push(id));
+    for id in 0..graph.nodes.len() {
+        let node = &graph.nodes[id];
+        let wait = node.actor.wait.as_ref().filter(|wait| has_lasted(node, wait));
+        graph.nodes[id].need = wait.map(|wait| need(graph, &directory, node, wait));
     }
 }
 
-fn of_python(graph: &Graph, id: Id, wait: &PythonWait) -> Need {
-    let kind = Kind::Python(wait.on);
-    let need = match wait.owner {
-        Some(Owner::Thread(tid)) => Need::new(kind, graph.thread(id, tid)),
-        Some(Owner::Process(pid)) => {
-            let target = graph.thread(id, pid).map(|leader| graph.principal(leader));
-            Need { is_open: target.is_none(), is_by_process: true, ..Need::new(kind, target) }
-        }
-        None if wait.on == Awaited::QueuedFuture => {
-            let pools = graph.nodes[id].process.python.iter().flat_map(|python| &python.pools);
-            let workers = pools.filter(|pool| pool.queued != Some(0)).flat_map(|pool| &pool.workers);
-            let busy = workers.filter(|worker| worker.busy).filter_map(|worker| graph.thread(id, worker.tid));
-            return Need { is_inferred: true, ..Need::new(kind, busy) };
-        }
-        Some(Owner::Exited) | None => Need::new(kind, None),
+fn has_lasted(node: &Node, wait: &Wait) -> bool {
+    let only_retries = match wait.retries {
+        Retries::Freely => true,
+        Retries::OnTimeout => wakes_only_by_timeout(&node.actor, node.summary.as_ref()),
+        Retries::Never | Retries::Forever => false,
     };
-    Need { is_inferred: wait.inferred, ..need }
+    let stands_still = node.activity.stands_still() || (node.activity == Activity::Ticking && only_retries);
+    let is_stopped = node.actor.is_stopped() && node.activity != Activity::Unwatched;
+    stands_still && !is_stopped && node.summary.is_none_or(|summary| summary.motion.same_wait)
 }
 
-fn of_native(graph: &Graph, id: Id, on: &Blocker) -> Need {
-    let target = |holder: &Holder| match *holder {
-        Holder::Thread(tid) => graph.thread(id, tid),
-        Holder::Process(pid) => graph.thread(id, pid).map(|leader| graph.principal(leader)),
-        Holder::Exited(_) | Holder::Outside => None,
-    };
-    let targets: Vec<_> = on.holders.iter().filter_map(target).collect();
-    let is_by_process = on.holders.iter().any(|holder| matches!(holder, Holder::Process(_)));
-    let is_gone = matches!(on.holders[..], [Holder::Exited(_)]);
-    let is_within_process =
-        matches!(on.via, Via::Mutex | Via::RwLock | Via::Join | Via::Condition | Via::SharedCondition);
+fn need(graph: &Graph, directory: &Directory, node: &Node, wait: &Wait) -> Need {
+    let thread = |tid| directory.by_tid.get(&(&*node.actor.process.host, tid)).copied();
+    let (mut targets, mut is_open) = (Vec::new(), false);
+    for party in &wait.parties {
+        let found = match *party {
+            Party::Thread(tid) => thread(tid),
+            Party::Process(pid) => thread(pid).map(|leader| graph.principal(leader)),
+            Party::HolderOf(resource) => {
+                targets.extend(directory.holders.get(&resource).into_iter().flatten());
+                continue;
+            }
+            Party::Gone(_) => continue,
+            Party::Outside => None,
+        };
+        targets.extend(found);
+        is_open |= found.is_none();
+    }
+    let is_by_process = wait.parties.iter().any(|party| matches!(party, Party::Process(_)));
+    // The kernel says which process holds a file, but not which of its threads is to act on it.
+    let is_any_threads = is_by_process && !matches!(wait.nature, Nature::Completion | Nature::Delivery);
+    let is_one_of_many =
+        targets.len() > 1 || (is_any_threads && targets.iter().any(|&it| graph.siblings(it).len() > 1));
     Need {
-        // The kernel says which process holds a file, but not which of its threads is to act on it.
-        is_inferred: targets.len() > 1
-            || (is_by_process && on.via != Via::Child && targets.iter().any(|&t| graph.siblings(t).len() > 1)),
-        is_open: !is_gone && (targets.len() < on.holders.len() || (on.holders.is_empty() && !is_within_process)),
+        nature: wait.nature,
+        via: wait.via,
+        needs_all: wait.needs_all,
+        is_inferred: wait.is_inferred || (is_one_of_many && !wait.needs_all),
+        is_open: if targets.is_empty() {
+            is_open || wait.reach == Reach::Anyone || wait.needs_all
+        } else {
+            is_open && !wait.needs_all
+        },
+        targets: targets.into(),
         is_by_process,
-        ..Need::new(Kind::Native(on.via), targets)
     }
 }

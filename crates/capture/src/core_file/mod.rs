@@ -17,7 +17,7 @@ use sys::files::{RegularFile, Root};
 use sys::proc::Syscall;
 use unwind::{Registers, Unwinder, arch};
 
-use crate::dump::describe::{Ids, Stacks, describe};
+use crate::dump::describe::{Ids, Look, Stacks, describe};
 use crate::dump::python::{PythonReader, PythonStack};
 use crate::dump::rank;
 use crate::dump::reading::Reading;
@@ -129,7 +129,8 @@ impl CoreReader {
             process.notices.push(format!("the Python frames of thread {} cannot be read from the core", reading.tid));
             reading.python = PythonStack::default();
         }
-        describe(process, space, &ids, &readings, python.as_ref(), &mut Stacks::default(), || rank::parse(environment));
+        let look = Look { space, ids: &ids, readings: &readings, python: python.as_ref(), is_thorough: true };
+        describe(process, look, &mut Stacks::default(), || rank::parse(environment));
         python.iter_mut().for_each(|python| python.add_tasks(space, process));
     }
 }

@@ -1,6 +1,7 @@
 //! From readings to named threads. It needs memory alone, so it serves a core file as well as a live process.
 
 use model::{Blocker, End, FoundBy, Process, Stack, Thread, Wait};
+use python::Surveyor;
 use rustc_hash::FxHashMap;
 use sys::proc::Syscall;
 
@@ -34,18 +35,27 @@ impl Stacks {
     }
 }
 
+/// All that was read of a process at one look.
+#[derive(Clone, Copy)]
+pub struct Look<'a> {
+    pub space: &'a AddressSpace,
+    pub ids: &'a Ids,
+    pub readings: &'a [Reading],
+    pub python: Option<&'a PythonReader>,
+    /// The runtimes' own records are to be read too.
+    pub is_thorough: bool,
+}
+
 /// Fills in the process's threads, one for each reading, with its Python state, its rank and its notices.
 ///
 /// `environment` holds the rank's variables as they were when the process started.
 pub fn describe(
     process: &mut Process,
-    space: &AddressSpace,
-    ids: &Ids,
-    readings: &[Reading],
-    python: Option<&PythonReader>,
+    look: Look,
     stacks: &mut Stacks,
     environment: impl FnOnce() -> rank::Environment,
 ) {
+    let Look { space, ids, readings, .. } = look;
     let has_runtime = gpu_threads::is_runtime_loaded(space);
     let mut blockers = FxHashMap::<_, Option<Blocker>>::default();
     let mut thread = |reading: &Reading| {
@@ -75,18 +85,27 @@ pub fn describe(
     };
     process.threads = readings.iter().map(&mut thread).collect();
 
-    let (mut variables, mut torch_rank) = (Vec::new(), None);
-    if let Some(python) = python {
-        let (survey, tids) = python.survey(space, readings);
-        let mut states: FxHashMap<_, _> = tids.into_iter().zip(survey.threads).collect();
-        process.threads.iter_mut().for_each(|thread| thread.python = states.remove(&thread.tid));
-        (process.python, variables, torch_rank) = (Some(survey.process), survey.environment, survey.torch_rank);
-    }
-    if process.rank.is_none() {
-        let torch_rank = torch_rank.map(|(rank, size)| (rank, Some(size)));
-        let current = || rank::of(&variables).or_else(|| rank::of(&rank::current_environment(space)));
-        let rank = torch_rank.or_else(current).or_else(|| rank::of(&environment()));
-        (process.rank, process.world_size) = (rank.map(|rank| rank.0), rank.and_then(|rank| rank.1));
+    let symbol = |module: &str, name: &str| space.modules_named(|it| it == module).next()?.symbol(name);
+    let add_runtimes = |process: &mut Process, python: Option<&Surveyor>, variables: rank::Environment| {
+        let target = runtimes::Target { memory: space, symbol: &symbol, python };
+        runtimes::ALL.look(&target, process);
+        if process.rank.is_none() {
+            let current = rank::of(&variables).or_else(|| rank::of(&rank::current_environment(space)));
+            let rank = current.or_else(|| rank::of(&environment()));
+            (process.rank, process.world_size) = (rank.map(|rank| rank.0), rank.and_then(|rank| rank.1));
+        }
+        if look.is_thorough {
+            runtimes::ALL.read(&target, process);
+        }
+    };
+    match look.python {
+        None => add_runtimes(process, None, Vec::new()),
+        Some(python) => python.survey(space, readings, |surveyor, survey| {
+            let mut states: FxHashMap<_, _> = surveyor.threads.iter().map(|it| it.tid).zip(survey.threads).collect();
+            process.threads.iter_mut().for_each(|thread| thread.python = states.remove(&thread.tid));
+            process.python = Some(survey.process);
+            add_runtimes(process, Some(surveyor), survey.environment);
+        }),
     }
     process.notices.extend(space.problems());
     let torn = readings.iter().filter(|reading| reading.python.is_torn);

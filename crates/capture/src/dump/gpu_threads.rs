@@ -1,33 +1,12 @@
 //! Telling the threads that a GPU runtime started. Its watchdogs must never see one of them stand still.
 
 use model::{Memory, Name};
+use runtimes::gpu::names;
 use unwind::{Code, RawFrame, Stop};
 
 use super::reading::Reading;
 use crate::space::AddressSpace;
 
-/// How the file names of the runtimes begin.
-const RUNTIMES: [&str; 19] = [
-    "libcuda.",
-    "libcudart",
-    "libcupti",
-    "libnccl",
-    "libnvidia-",
-    "libnvshmem",
-    "libOpenCL.",
-    "libpocl",
-    "libamdocl",
-    "libamdhip",
-    "libhsa-runtime",
-    "librccl",
-    "libigdrcl",
-    "libintelocl",
-    "libze_",
-    "libMesaOpenCL",
-    "libRusticlOpenCL",
-    "liboclgrind",
-    "libmali",
-];
 /// Libraries that stand between a thread's start and the function that it was made for.
 const STARTERS: [&str; 10] = [
     "libc.so",
@@ -49,8 +28,7 @@ fn is_among(names: &[&str], module: &str) -> bool {
 }
 
 pub fn is_runtime_loaded(space: &AddressSpace) -> bool {
-    let mut names = space.code_mappings().filter_map(|mapping| mapping.path.file_name()?.to_str());
-    names.any(|name| is_among(&RUNTIMES, name))
+    space.code_mappings().filter_map(|mapping| mapping.path.file_name()?.to_str()).any(names::is_runtime)
 }
 
 /// The runtime that started the thread.
@@ -67,9 +45,7 @@ fn runtime_at(space: &AddressSpace, pc: u64) -> Option<Name> {
     let mut frames = Vec::new();
     space.name(&RawFrame { pc, sp: 0, found_by: model::FoundBy::Cfi, is_return_address: false }, &mut frames);
     let entry = frames.pop()?;
-    // PyTorch has been built with NCCL linked in.
-    let is_nccl = entry.function.is_some_and(|name| name.starts_with("nccl"));
-    (is_nccl || is_among(&RUNTIMES, &entry.module)).then_some(entry.module)
+    names::is_runtimes_entry(&entry).then_some(entry.module)
 }
 
 /// An address in the function that the thread was made for.

@@ -22,6 +22,7 @@ pub(crate) mod reading;
 mod running;
 mod sockets;
 mod spin;
+mod tracker;
 pub mod tree;
 mod watch;
 

@@ -208,7 +208,7 @@ fn translate_ids(outcomes: &mut [Outcome]) {
 /// The processes outside the job that hold a lock, or the reading end of a full pipe, that the job waits for.
 pub fn outsiders(outcomes: &[Outcome]) -> Vec<u32> {
     let threads = || outcomes.iter().flat_map(|outcome| &outcome.process.threads);
-    let stuck = threads().filter(|thread| thread.motion.is_some_and(|motion| motion.wakeups == 0));
+    let stuck = threads().filter(|thread| thread.track.as_ref().is_some_and(|track| !track.has_run()));
     let blockers = stuck.filter_map(|thread| thread.wait.as_ref()?.on.as_ref());
     let binding = blockers
         .filter(|on| matches!(on.via, Via::Mutex | Via::RwLock | Via::FileLock | Via::PipeWrite | Via::SocketWrite));

@@ -8,7 +8,7 @@ use model::{Process, Thread};
 use rustc_hash::{FxHashMap, FxHashSet};
 use sys::proc::{Dir, Stat, is_gone};
 
-use super::describe::{Ids, Stacks, describe};
+use super::describe::{Ids, Look, Stacks, describe};
 use super::file_locks::FileLocks;
 use super::objects::{self, Objects};
 use super::peers::Ends;
@@ -145,7 +145,8 @@ impl<'a> LiveProcess<'a> {
 
     fn read_once(mut self, selection: &Selection) -> Result<Outcome, Error> {
         let (ids, readings) = self.read_threads(selection, &[])?;
-        let mut process = self.name(&ids, &readings);
+        let mut process = self.name(&ids, &readings, true);
+        process.is_excerpt = !selection.is_all();
         self.describe_waits(&mut process.threads, &readings, true);
         self.reader.python.iter_mut().for_each(|python| python.add_tasks(&self.reader.space, &mut process));
         super::gpu::add(self.reader.shared, &self.reader.space, &mut process);
@@ -223,11 +224,12 @@ impl<'a> LiveProcess<'a> {
         Ok((ids, readings))
     }
 
-    pub fn name(&mut self, ids: &Ids, readings: &[Reading]) -> Process {
+    pub fn name(&mut self, ids: &Ids, readings: &[Reading], is_thorough: bool) -> Process {
         let mut process = Process { notices: self.reader.notices.clone(), ..self.facts.clone() };
         let environment = || rank::parse(self.live.dir.strings("environ").unwrap_or_default());
         let Reader { space, python, .. } = &mut self.reader;
-        describe(&mut process, space, ids, readings, python.as_ref(), &mut self.stacks, environment);
+        let look = Look { space, ids, readings, python: python.as_ref(), is_thorough };
+        describe(&mut process, look, &mut self.stacks, environment);
         (self.facts.rank, self.facts.world_size) = (process.rank, process.world_size);
         process
     }

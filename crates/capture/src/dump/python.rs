@@ -2,7 +2,7 @@
 
 use model::python::Gil;
 use model::{Frame, Local, Memory, Name, Process};
-use python::{Chain, Interpreter, Names, Native, Run, Seen, Slot, Survey, ThreadState, weave};
+use python::{Chain, Interpreter, Names, Native, Pages, Run, Seen, Slot, Survey, Surveyor, ThreadState, weave};
 use rustc_hash::{FxHashMap, FxHashSet};
 use unwind::{RawFrame, Stop, Walk};
 
@@ -49,11 +49,8 @@ impl PythonReader {
         let mut candidates: Vec<_> = likely.iter().copied().filter_map(has_runtime).collect();
         // An extension module shows that there is an interpreter, in a binary of whatever name.
         if candidates.is_empty() && space.code_mappings().any(|it| it.path.to_string_lossy().contains(".cpython-3")) {
-            let unexported = |loaded: &Loaded| {
-                Some(loaded.module.binary.symbol(python::RUNTIME_SYMBOL)?.address.wrapping_add(loaded.bias))
-            };
             candidates.extend(space.modules_named(|name| !name.contains(".cpython-")).find_map(has_runtime));
-            candidates.extend(program.and_then(|program| Some((unexported(program)?, program))));
+            candidates.extend(program.and_then(|program| Some((program.symbol(python::RUNTIME_SYMBOL)?, program))));
         }
         if candidates.is_empty() && likely.iter().any(|loaded| loaded.exported("Py_IsInitialized").is_some()) {
             return Some(Err(python::Error::Unsupported("before 3.7".into())));
@@ -157,8 +154,8 @@ impl PythonReader {
         }
     }
 
-    /// Returns the survey, and the tid of each of its threads.
-    pub fn survey(&self, memory: &dyn Memory, readings: &[Reading]) -> (Survey, Vec<u32>) {
+    /// Hands over the process's objects, with their survey. That has a thread for each that the surveyor has.
+    pub fn survey(&self, memory: &dyn Memory, readings: &[Reading], then: impl FnOnce(&Surveyor, Survey)) {
         let by_tid: FxHashMap<_, _> = readings.iter().map(|reading| (reading.tid, reading)).collect();
         let mut seen = Vec::new();
         for (&tid, states) in &self.states {
@@ -170,7 +167,9 @@ impl PythonReader {
             }
         }
         seen.sort_by_key(|thread| std::cmp::Reverse(thread.tid));
-        let mut survey = self.interpreter.survey(memory, &seen, &rank::variable_names());
+        let pages = Pages::new(memory);
+        let surveyor = Surveyor::new(&self.interpreter, &pages, &seen);
+        let mut survey = surveyor.survey(&rank::variable_names());
         // The GIL changes hands while a process is read. Its holder is one that had it when its own frames were read.
         let had_it = |thread: &Seen| {
             by_tid.get(&thread.tid).map(|it| &it.python).filter(|it| it.is_known()).map(|it| it.holds_gil)
@@ -186,7 +185,7 @@ impl PythonReader {
             holder.into_iter().for_each(|(_, found)| found.gil = Some(Gil::Holds));
         }
         survey.process.module = self.module.clone();
-        (survey, seen.iter().map(|thread| thread.tid).collect())
+        then(&surveyor, survey);
     }
 }
 

@@ -1,15 +1,15 @@
-//! Several looks at a process, and what they show of each thread's motion.
+//! Several looks at a process, kept as each thread's track.
 
-use std::hash::{Hash, Hasher};
 use std::time::{Duration, Instant};
 
 use model::python::Gil;
-use model::{Motion, Process, Thread, Watch};
-use rustc_hash::{FxHashMap, FxHasher};
-use sys::proc::Schedule;
+use model::{Process, Thread, Watch};
+use rustc_hash::FxHashMap;
+use sys::proc::Dir;
 
-use super::process::{LiveProcess, Outcome};
+use super::process::{LiveProcess, Outcome, live_thread};
 use super::reading::Reading;
+use super::tracker::Tracker;
 use super::{Error, Selection, peers, spin, tree};
 
 const INTERVALS: u32 = 10;
@@ -20,49 +20,30 @@ const COMPARED_FRAMES: usize = 24;
 const MOST_SPINNERS: usize = 64;
 const SPIN_SAMPLING: Duration = Duration::from_millis(500);
 
-/// One thread over the looks so far.
-struct Track {
-    motion: Motion,
-    first: Schedule,
-    since: Option<Instant>,
-    looks: u32,
-    /// A hash of each frame and its variables in the first look, outermost first.
-    frames: Vec<u64>,
-    /// Hashes of the whole stack and of the wait, from when it was first seen asleep.
-    asleep: Option<(u64, u64)>,
-    last: (Thread, Reading),
-    last_asleep: Option<(Thread, Reading)>,
-    /// Every reading, for as long as each has found it in a loop that may be a spin.
-    spin_samples: Vec<Reading>,
-}
-
-fn hash(value: impl Hash) -> u64 {
-    let mut hasher = FxHasher::default();
-    value.hash(&mut hasher);
-    hasher.finish()
-}
-
 impl LiveProcess<'_> {
     pub fn watch(mut self, duration: Duration) -> Result<Outcome, Error> {
         let children = tree::children(&self.reader.process);
-        let (mut tracks, mut readings) = (FxHashMap::<u32, Track>::default(), Vec::new());
+        let (mut trackers, mut readings) = (FxHashMap::<u32, Tracker>::default(), Vec::new());
         let (mut watch, mut start) = (Watch::default(), None);
+        let mut records = Vec::new();
         let mut process = loop {
             let ids;
             // Every thread is watched at least from the end of the first reading to the start of the last.
             let watched = start.map(|start: Instant| start.elapsed()).unwrap_or_default();
             (ids, readings) = self.read_threads(&Selection::default(), &readings)?;
             let start = *start.get_or_insert_with(Instant::now);
-            let mut process = self.name(&ids, &readings);
+            let is_last = watched >= duration && watch.looks + 1 >= FEWEST_LOOKS;
+            let mut process = self.name(&ids, &readings, is_last || watch.looks == 0);
+            records.append(&mut process.records);
             self.check_unchanged()?;
             self.describe_waits(&mut process.threads, &readings, false);
-            let known = tracks.len();
-            let kept = self.follow(&mut tracks, &mut process, &readings);
-            watch.turnover |= watch.looks > 0 && (kept != known || kept != tracks.len());
+            let known = trackers.len();
+            let kept = self.follow(&mut trackers, &mut process, &readings);
+            watch.turnover |= watch.looks > 0 && (kept != known || kept != trackers.len());
             watch.looks += 1;
 
             watch.duration_ms = watched.as_millis() as u64;
-            if (watched >= duration && watch.looks >= FEWEST_LOOKS) || Instant::now() >= self.deadline {
+            if is_last || Instant::now() >= self.deadline {
                 break process;
             }
             let (elapsed, interval) = (start.elapsed(), duration / INTERVALS);
@@ -70,11 +51,16 @@ impl LiveProcess<'_> {
                 interval * (elapsed.as_nanos() / interval.as_nanos().max(1) + 1).min((INTERVALS + 1).into()) as u32;
             std::thread::sleep(due.min(duration).saturating_sub(elapsed));
         };
-        watch.turnover |= children != tree::children(&self.reader.process);
+        let remaining = tree::children(&self.reader.process);
+        watch.turnover |= children != remaining;
+        let has_exited =
+            |&pid: &u32| Dir::of(pid).is_ok_and(|child| matches!(live_thread(&child), Err(Error::Zombie(_))));
+        let (exited, living) = remaining.into_iter().partition(has_exited);
+        (process.children, process.exited_children, process.records) = (Some(living), exited, records);
 
-        let mut tracks: Vec<_> = readings.iter().filter_map(|reading| tracks.remove(&reading.tid)).collect();
-        self.confirm_spins(&mut tracks);
-        (process.threads, readings) = tracks.into_iter().map(|track| track.conclude(watch.looks)).unzip();
+        let mut trackers: Vec<_> = readings.iter().filter_map(|reading| trackers.remove(&reading.tid)).collect();
+        self.confirm_spins(&mut trackers);
+        (process.threads, readings) = trackers.into_iter().filter_map(Tracker::conclude).unzip();
         self.describe_waits(&mut process.threads, &readings, true);
         process.watch = Some(watch);
         self.reader.python.iter_mut().for_each(|python| python.add_tasks(&self.reader.space, &mut process));
@@ -84,59 +70,54 @@ impl LiveProcess<'_> {
         Ok(Outcome { process, shortfall, ends })
     }
 
-    /// Moves the threads of one look into their tracks. Returns how many had a track already.
-    fn follow(&self, tracks: &mut FxHashMap<u32, Track>, process: &mut Process, readings: &[Reading]) -> usize {
+    /// Moves the threads of one look into their trackers. Returns how many had one already.
+    fn follow(&self, trackers: &mut FxHashMap<u32, Tracker>, process: &mut Process, readings: &[Reading]) -> usize {
         let holds_gil = |thread: &&Thread| thread.python.as_ref().is_some_and(|python| python.gil == Some(Gil::Holds));
         let gil_holder = process.threads.iter().find(holds_gil).map(|thread| thread.tid);
-        let interpreter = process.python.as_ref().map(|python| python.module.clone());
-        let mut earlier = std::mem::take(tracks);
+        let mut earlier = std::mem::take(trackers);
         let mut kept = 0;
-        for (thread, reading) in process.threads.drain(..).zip(readings) {
-            let wait = wait_hash(&thread, reading, gil_holder);
-            let track = earlier.remove(&thread.tid).inspect(|_| kept += 1);
-            let has_run = |track: &Track| !reading.is_blocked || track.last.1.schedule.runs != reading.schedule.runs;
-            let frames =
-                track.as_ref().is_none_or(has_run).then(|| self.frame_hashes(&thread, reading, interpreter.as_deref()));
-            let mut track = track.unwrap_or_else(|| Track::new(&thread, reading, frames.clone().unwrap_or_default()));
-            track.add(thread, reading, frames, wait);
-            track.motion.spins &= spin::loop_of(&self.reader.space, reading).is_some();
-            track.spin_samples.extend(track.motion.spins.then(|| reading.clone()));
-            tracks.insert(reading.tid, track);
+        for (thread, reading) in std::mem::take(&mut process.threads).into_iter().zip(readings) {
+            let known = earlier.remove(&thread.tid).inspect(|_| kept += 1);
+            let has_run = known.as_ref().is_none_or(|tracker| tracker.has_run(reading));
+            let variables = has_run.then(|| self.variables(process, &thread, reading));
+            let mut tracker = known.unwrap_or_else(|| Tracker::new(reading));
+            tracker.add(thread, reading, variables, gil_holder);
+            tracker.track.spins &= spin::loop_of(&self.reader.space, reading).is_some();
+            tracker.spin_samples.extend(tracker.track.spins.then(|| reading.clone()));
+            trackers.insert(reading.tid, tracker);
         }
         kept
     }
 
-    /// Outermost first. Native variables change even while Python's stand still, and so do the interpreter's own
-    /// frames as it specialises a loop; those hash to zero.
-    fn frame_hashes(&self, thread: &Thread, reading: &Reading, interpreter: Option<&str>) -> Vec<u64> {
+    /// A hash of each frame's variables, outermost first, or zero where they are not the program's. Native variables
+    /// change even while Python's stand still.
+    fn variables(&self, process: &Process, thread: &Thread, reading: &Reading) -> Vec<u64> {
         let count = reading.python.frames().count();
-        let variables = |(index, frame)| match &self.reader.python {
+        let fingerprint = |(index, frame)| match &self.reader.python {
             Some(python) if index < COMPARED_FRAMES || count - index <= COMPARED_FRAMES => {
                 python.fingerprint(&self.reader.space, frame)
             }
             _ => 0,
         };
-        let mut python = reading.python.frames().enumerate().map(variables);
+        let mut python = reading.python.frames().enumerate().map(fingerprint);
         let mut native = reading.contents.iter().copied().filter(|_| count == 0);
-        let frame_hash = |frame: &model::Frame| match frame.is_python() {
-            true => hash((&frame.function, frame.line, python.next())),
-            false if count > 0 && Some(&*frame.module) == interpreter => 0,
-            // What the C library leaves in its own frames says nothing of the program.
-            false if frame.module.starts_with("libc.so") => {
-                native.by_ref().take(usize::from(!frame.inlined)).for_each(drop);
-                hash(frame.offset)
-            }
-            false => hash((frame.offset, (!frame.inlined).then(|| native.next()))),
+        let of_frame = |frame: &model::Frame| match frame.is_python() {
+            true => python.next().unwrap_or(0),
+            false if frame.inlined => 0,
+            false => native
+                .next()
+                .filter(|_| (runtimes::LEXICON.frame)(process, frame).has_programs_variables())
+                .unwrap_or(0),
         };
-        let mut hashes: Vec<_> = thread.frames.iter().map(frame_hash).collect();
+        let mut hashes: Vec<_> = thread.frames.iter().map(of_frame).collect();
         hashes.reverse();
         hashes
     }
 
-    fn confirm_spins(&mut self, tracks: &mut [Track]) {
-        let suspects = tracks.iter().filter(|track| track.motion.spins).take(MOST_SPINNERS);
+    fn confirm_spins(&mut self, trackers: &mut [Tracker]) {
+        let suspects = trackers.iter().filter(|tracker| tracker.track.spins).take(MOST_SPINNERS);
         let mut samples: FxHashMap<_, _> =
-            suspects.map(|track| (track.last.1.tid, track.spin_samples.clone())).collect();
+            suspects.map(|tracker| (tracker.tid, tracker.spin_samples.clone())).collect();
         let deadline = Instant::now() + SPIN_SAMPLING;
         while Instant::now() < deadline {
             let wanted = samples.values().filter(|samples| samples.len() < spin::SAMPLES);
@@ -148,75 +129,9 @@ impl LiveProcess<'_> {
                 samples.entry(sample.tid).or_default().push(sample);
             }
         }
-        for track in tracks {
-            let samples = samples.get(&track.last.1.tid);
-            track.motion.spins = samples.is_some_and(|samples| spin::is_spinning(&self.reader.space, samples));
+        for tracker in trackers {
+            let samples = samples.get(&tracker.tid);
+            tracker.track.spins = samples.is_some_and(|samples| spin::is_spinning(&self.reader.space, samples));
         }
-    }
-}
-
-fn wait_hash(thread: &Thread, reading: &Reading, gil_holder: Option<u32>) -> u64 {
-    match &thread.python {
-        Some(python) if python.gil == Some(Gil::Waits) => hash(gil_holder),
-        Some(python) if python.wait.is_some() => hash(&python.wait),
-        _ => {
-            let call = reading.syscall.map(|call| (call.number, call.arguments[0]));
-            hash((call, thread.wait.as_ref().map(|wait| &wait.on)))
-        }
-    }
-}
-
-impl Track {
-    fn new(thread: &Thread, reading: &Reading, frames: Vec<u64>) -> Self {
-        Self {
-            motion: Motion { steady_frames: frames.len(), same_wait: true, spins: true, ..Motion::default() },
-            first: reading.schedule,
-            since: reading.time,
-            looks: 0,
-            frames,
-            asleep: None,
-            last: (thread.clone(), reading.clone()),
-            last_asleep: None,
-            spin_samples: Vec::new(),
-        }
-    }
-
-    /// `frames` is absent if the thread has not run since the look before.
-    fn add(&mut self, thread: Thread, reading: &Reading, frames: Option<Vec<u64>>, wait: u64) {
-        let motion = &mut self.motion;
-        self.looks += 1;
-        motion.span_ms = reading.time.zip(self.since).map_or(0, |(now, since)| (now - since).as_millis() as u64);
-        motion.cpu_us = reading.schedule.cpu_ns.saturating_sub(self.first.cpu_ns) / 1000;
-        motion.wakeups = reading.schedule.runs.saturating_sub(self.first.runs);
-        motion.running_looks += u32::from(reading.state == 'R');
-        if let Some(frames) = &frames {
-            let same = frames.iter().zip(&self.frames).take_while(|(now, first)| now == first).count();
-            motion.steady_frames = motion.steady_frames.min(same);
-        }
-        if reading.is_blocked {
-            let stack = frames.map(|frames| hash(frames.into_iter().filter(|&frame| frame != 0).collect::<Vec<_>>()));
-            let (first_stack, first_wait) = *self.asleep.get_or_insert((stack.unwrap_or(0), wait));
-            motion.changed |= stack.is_some_and(|stack| stack != first_stack);
-            motion.same_wait &= wait == first_wait;
-        }
-        let before = std::mem::replace(&mut self.last, (thread, reading.clone()));
-        if before.1.is_blocked {
-            self.last_asleep = Some(before);
-        }
-    }
-
-    /// A thread that mostly sleeps is shown asleep.
-    fn conclude(self, looks: u32) -> (Thread, Reading) {
-        let mostly_sleeps = self.motion.running_looks * 2 < self.looks;
-        let is_new = self.looks < looks;
-        let motion = Motion {
-            same_wait: self.motion.same_wait && mostly_sleeps && !is_new,
-            changed: self.motion.changed || is_new,
-            steady_frames: if is_new { 0 } else { self.motion.steady_frames },
-            ..self.motion
-        };
-        let (thread, reading) =
-            self.last_asleep.filter(|_| mostly_sleeps && !self.last.1.is_blocked).unwrap_or(self.last);
-        (Thread { motion: Some(motion), ..thread }, reading)
     }
 }

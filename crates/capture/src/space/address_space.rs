@@ -42,6 +42,11 @@ pub struct Loaded {
 }
 
 impl Loaded {
+    /// The address of any symbol of the module.
+    pub fn symbol(&self, name: &str) -> Option<u64> {
+        Some(self.module.binary.symbol(name)?.address.wrapping_add(self.bias))
+    }
+
     /// The address of a symbol that the module exports. Opens no debug file.
     pub fn exported(&self, name: &str) -> Option<u64> {
         Some(self.module.binary.exported_symbol(name)?.address.wrapping_add(self.bias))

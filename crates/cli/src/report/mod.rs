@@ -152,7 +152,7 @@ fn keep_chosen_threads(profile: &mut Profile, arguments: &Arguments) -> anyhow::
 }
 
 fn write(out: &mut dyn Write, format: Format, profile: &Profile, base: Option<&Profile>, all: bool) -> io::Result<()> {
-    let tree = || CallTree::new(profile, base, all || format == Format::Folded);
+    let tree = || CallTree::new(profile, base, all || format == Format::Folded, runtimes::LEXICON);
     match format {
         Format::Text => summary::write(out, profile, &tree()),
         Format::Html => html::write(out, profile, base, &tree()),

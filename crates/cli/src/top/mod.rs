@@ -77,7 +77,8 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     drop(terminal);
     // When the target exits or the time is up, the last view is left behind as text.
     if outcome? == Outcome::Ended {
-        let (profile, tree) = (&reader.profile, analysis::profile::CallTree::new(&reader.profile, None, false));
+        let (profile, tree) =
+            (&reader.profile, analysis::profile::CallTree::new(&reader.profile, None, false, runtimes::LEXICON));
         output::styled(|out| report::profile::summary::write(out, profile, &tree))?;
     }
     Ok(ExitCode::SUCCESS)

@@ -46,7 +46,7 @@ impl Screen {
             self.title = words::title(profile);
             self.facts = format!("{}; {completeness}", words::extent(profile));
             self.notice = profile.quality.notices.last().cloned();
-            self.tree = Some(CallTree::new(profile, None, false));
+            self.tree = Some(CallTree::new(profile, None, false, runtimes::LEXICON));
         }
     }
 

@@ -163,10 +163,10 @@ fn no_job_in_a_snapshot_makes_the_analysis_panic_or_hang() {
         }
         let job = analysis::merge::merge(vec![job]).job;
         if !job.processes.is_empty() {
-            let diagnosis = analysis::why::diagnose(&job);
+            let diagnosis = analysis::why::diagnose(runtimes::explain(&job));
             report::why::write(&diagnosis, true, &mut std::io::sink()).unwrap();
             serde_json::to_string(&report::why::Document::new(&diagnosis)).unwrap();
-            let movement = analysis::movement::between(&sample.processes, &job.processes);
+            let movement = analysis::motion::between(&runtimes::explain(&sample), &runtimes::explain(&job));
             report::movement::write(&movement, true, &mut std::io::sink()).unwrap();
         }
         Ok(())

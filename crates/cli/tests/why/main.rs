@@ -6,6 +6,7 @@ mod hangs;
 mod healthy;
 mod mpi;
 mod musl;
+mod replay;
 #[cfg(feature = "torch-tests")]
 mod torch;
 

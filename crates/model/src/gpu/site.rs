@@ -43,3 +43,13 @@ pub fn place(frame: &Frame) -> String {
         _ => frame.label().into_owned(),
     }
 }
+
+/// Whether the module is our own probe.
+pub fn is_probe(module: &str) -> bool {
+    module.starts_with("libstallscope")
+}
+
+/// Whether the frame is the C library's, with which every stack begins.
+pub fn starts_thread(frame: &Frame) -> bool {
+    frame.function.as_deref().is_some_and(|name| name.starts_with("__libc_start") || name == "start_thread")
+}

@@ -3,13 +3,20 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::python::PythonProcess;
+use crate::{Look, Scene};
 
 fn job(processes: u32) -> Snapshot {
     let stack = |name: String| Stack::from([Frame::python(name.into(), "a\n.py".into(), Some(3))]);
+    let track = || Track {
+        looks: vec![Look { times: 11, state: 'S', ..Look::default() }],
+        scenes: vec![Scene { frames: stack("earlier".into()), ..Scene::default() }],
+        spins: false,
+    };
     let process = |pid: u32| Process {
         pid,
+        records: RuntimeRecord::new("runtime", &[pid], vec![stack("recorded".into())]).into_iter().collect(),
         threads: vec![
-            Thread { tid: pid, frames: stack("shared".into()), ..Thread::default() },
+            Thread { tid: pid, frames: stack("shared".into()), track: Some(track().into()), ..Thread::default() },
             Thread { frames: stack(format!("own {}", pid.wrapping_mul(0x9e37_79b9))), ..Thread::default() },
             Thread::default(),
         ],
@@ -49,7 +56,11 @@ fn a_snapshot_comes_back_whole_and_files_share_their_stacks() {
 
 /// A field that was renamed or dropped would be skipped without a word.
 #[test]
-fn nothing_in_the_sample_of_version_1_is_lost() {
+fn nothing_in_the_sample_of_any_version_is_lost() {
+    assert_nothing_is_lost(include_bytes!("../../../../tests/samples/snapshot-v1.snap"));
+}
+
+fn assert_nothing_is_lost(sample: &[u8]) {
     use serde_json::Value;
     fn is_kept(old: &Value, new: &Value) -> bool {
         match (old, new) {
@@ -60,10 +71,25 @@ fn nothing_in_the_sample_of_version_1_is_lost() {
             _ => old == new,
         }
     }
-    let records = |file: &[u8]| -> Vec<Value> {
-        serde_json::Deserializer::from_reader(GzDecoder::new(file)).into_iter().skip(1).map(Result::unwrap).collect()
+    // Each line but those of frames and stacks, with its stack written out.
+    let records = |file: &[u8]| {
+        let (mut frames, mut stacks, mut records) = (Vec::new(), Vec::new(), Vec::new());
+        let at = |place: &Value| place.as_u64().unwrap() as usize;
+        for line in serde_json::Deserializer::from_reader(GzDecoder::new(file)).into_iter::<Value>().skip(1) {
+            let (kind, mut body) = line.unwrap().as_object().unwrap().clone().into_iter().next().unwrap();
+            match &*kind {
+                "frame" => frames.push(body),
+                "frames" => stacks.push(body.as_array().unwrap().iter().map(|it| frames[at(it)].clone()).collect()),
+                "stack" => stacks.push(body),
+                "thread" | "task" => {
+                    body[0] = Value::clone(&stacks[at(&body[0])]);
+                    records.push(body);
+                }
+                _ => records.push(body),
+            }
+        }
+        records
     };
-    let sample = include_bytes!("../../../../tests/samples/snapshot-v1.snap");
     let (old, new) = (records(sample), records(&saved(&read(sample).unwrap())));
     assert_eq!(old.len(), new.len());
     old.iter().zip(&new).for_each(|(old, new)| assert!(is_kept(old, new), "{old}\nbecame\n{new}"));
@@ -89,7 +115,7 @@ fn every_cut_is_an_error_or_a_marked_part() {
 #[test]
 fn newer_foreign_and_oversized_files_are_named() {
     let header = |version| format!("{{\"format\":\"{FORMAT}\",\"version\":{version}}}\n");
-    assert!(matches!(read(&packed(header(2).as_bytes())), Err(Error::Newer(2))));
+    assert!(matches!(read(&packed(header(3).as_bytes())), Err(Error::Newer(3))));
     assert!(matches!(read(&packed(b"hello\n")), Err(Error::Foreign)));
     assert!(matches!(read(b"{\"schema\": 1, \"processes\": []}"), Err(Error::Foreign)));
     let endless = header(1) + &" ".repeat(LONGEST_LINE as usize);

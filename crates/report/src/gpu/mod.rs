@@ -19,7 +19,7 @@ use model::profile::Process;
 
 use crate::terminal::{FAINT, PYTHON, STRONG, Text, duration};
 
-fn milliseconds(time: u64) -> String {
+pub(crate) fn milliseconds(time: u64) -> String {
     if time < 1000 { format!("{time} ms") } else { duration(Duration::from_millis(time)) }
 }
 
@@ -51,10 +51,9 @@ fn heading(out: &mut dyn Write, process: &Process, rest: &str) -> io::Result<()>
 fn write_frames(out: &mut dyn Write, indent: usize, frames: &[Frame], few: usize) -> io::Result<()> {
     let (telling, own) = (telling_frames(frames), site(frames));
     let own = telling.iter().position(|frame| Some(place(frame)) == own).unwrap_or(0);
-    let is_start = |frame: &&Frame| {
-        frame.function.as_ref().is_some_and(|name| name.starts_with("__libc_start") || &**name == "start_thread")
-    };
-    for (index, frame) in telling.into_iter().take_while(|frame| !is_start(frame)).enumerate().take(few.max(own + 2)) {
+    for (index, frame) in
+        telling.into_iter().take_while(|frame| !model::gpu::starts_thread(frame)).enumerate().take(few.max(own + 2))
+    {
         if index + 1 < few || index >= own {
             let style = if frame.is_python() { PYTHON } else { anstyle::Style::new() };
             writeln!(out, "{:indent$}{style}{}{style:#}", "", Text(&shortened(&place(frame))))?;

@@ -1,19 +1,23 @@
 //! `why --json`.
 
-use analysis::why::{Cause, Diagnosis, Id, Kind, Verdict};
-use model::python::Awaited;
-use model::{Failure, Holder, Via};
+use analysis::why::{Cause, Diagnosis, Finding, Node, Standing, Verdict};
+use facts::{Id, Kind, Party};
+use model::{Failure, Frame};
+use rustc_hash::FxHashSet;
 use serde::Serialize;
 
-use super::sentences::Narrator;
+use super::narrator::{Narrator, group_of};
 
-/// A thread that any of many could wake has an edge to this many of them.
+/// An actor that any of many could wake has an edge to this many of them.
 const MOST_TARGETS: usize = 16;
+/// In a larger job, a rank has an edge only to the member that was followed.
+const MANY_RANKS: usize = 1024;
 
 #[derive(Serialize)]
 pub struct Document<'a> {
     verdict: Verdict,
     summary: String,
+    rule: &'static str,
     culprits: Vec<Culprit<'a>>,
     waits: Vec<Edge<'a>>,
     watched_ms: Option<u128>,
@@ -21,21 +25,24 @@ pub struct Document<'a> {
     threads_read: usize,
     threads_paused: usize,
     failures: &'a [Failure],
+    notices: Vec<String>,
 }
 
+/// A rank that was not read, or only from its dump, has nothing but its number.
 #[derive(Clone, Copy, Serialize)]
 struct Place<'a> {
-    pid: u32,
-    tid: u32,
-    host: &'a str,
+    pid: Option<u32>,
+    tid: Option<u32>,
+    host: Option<&'a str>,
+    rank: Option<u32>,
 }
 
 #[derive(Serialize)]
 struct Culprit<'a> {
     #[serde(flatten)]
     place: Place<'a>,
-    rank: Option<u32>,
     reason: String,
+    frames: &'a [Frame],
 }
 
 #[derive(Serialize)]
@@ -48,6 +55,18 @@ struct Edge<'a> {
     what: String,
     #[serde(flatten)]
     gpu: Option<GpuWork<'a>>,
+    #[serde(flatten)]
+    collective: Option<Collective>,
+}
+
+#[derive(Clone, Serialize)]
+struct Collective {
+    /// What the program calls the group, which several may share; and its name, which they do not.
+    group: Option<String>,
+    group_name: Option<String>,
+    operation: String,
+    sequence: Option<u64>,
+    sizes: Option<String>,
 }
 
 /// An edge through a stream leads to the thread that queued its oldest work.
@@ -59,91 +78,104 @@ struct GpuWork<'a> {
     launched_at: Option<String>,
 }
 
-fn via(kind: Kind) -> &'static str {
-    match kind {
-        Kind::Native(Via::Mutex) => "mutex",
-        Kind::Native(Via::RwLock) => "rwlock",
-        Kind::Native(Via::Join) | Kind::Python(Awaited::Thread) => "join",
-        Kind::Native(Via::FileLock) => "file-lock",
-        Kind::Native(Via::PipeRead | Via::PipeWrite) => "pipe",
-        Kind::Native(Via::SocketRead | Via::SocketWrite) => "socket",
-        Kind::Native(Via::Poll) => "poll",
-        Kind::Native(Via::Child) => "child",
-        Kind::Python(Awaited::Lock) => "lock",
-        Kind::Python(Awaited::RLock) => "rlock",
-        Kind::Python(Awaited::Import) => "import",
-        Kind::Python(Awaited::Future | Awaited::QueuedFuture | Awaited::PoolResult) => "future",
-        Kind::Python(Awaited::Batch) => "dataloader",
-        Kind::Gil => "gil",
-        Kind::Collective => "collective",
-        Kind::Native(Via::Condition | Via::SharedCondition) | Kind::Python(_) => "condition",
-    }
+fn place<'a>(node: &Node<'a>) -> Place<'a> {
+    let actor = &node.actor;
+    let process = Some(actor.process).filter(|process| process.was_read() && !matches!(actor.kind, Kind::Missing(_)));
+    let (pid, host) = process.map(|process| (process.pid, &*process.host)).unzip();
+    Place { pid, host, tid: process.map(|_| actor.thread.tid), rank: node.rank() }
+}
+
+/// A rank on a host that was not read is no more than a suspect. Among dumps, nothing else is left of the guilty one.
+fn is_only_unread(node: &Node) -> bool {
+    node.fault == Some(Standing::NotRead) && node.actor.process.was_read()
 }
 
 impl<'a> Document<'a> {
     pub fn new(diagnosis: &Diagnosis<'a>) -> Self {
-        let (narrator, nodes) = (Narrator::new(diagnosis), &diagnosis.nodes);
-        let place =
-            |id: Id| Place { pid: nodes[id].process.pid, tid: nodes[id].thread.tid, host: &nodes[id].process.host };
-
-        let mut culprits = Vec::new();
+        let (narrator, graph) = (Narrator::new(diagnosis), &diagnosis.graph);
         // A job that moves has no culprit, though its waits are still listed.
-        for finding in diagnosis.findings.iter().filter(|finding| finding.verdict >= Verdict::Unknown) {
-            let culprit = |id: Id| Culprit {
-                place: place(id),
-                rank: nodes[id].process.rank,
-                reason: narrator.reason(finding, id),
-            };
-            match (&finding.cause, finding.culprits.first()) {
-                (&Cause::OwnerGone(Some(tid)), Some(&waiter)) => culprits.push(Culprit {
-                    place: Place { tid, ..place(waiter) },
-                    reason: format!("holds {} and has exited, or was left behind by a fork", narrator.awaited(waiter)),
-                    ..culprit(waiter)
-                }),
-                _ => culprits.extend(finding.culprits.iter().copied().map(culprit)),
-            }
-        }
-
-        let mut waits = Vec::new();
-        for (id, node) in nodes.iter().enumerate() {
-            let gpu_wait = node.thread.gpu_wait.as_ref().filter(|wait| wait.call.is_some());
-            waits.extend(gpu_wait.and_then(|wait| {
-                let step = wait.steps.last()?;
-                let (stream, stalled_ms, launched_at) =
-                    (step.stream, step.stalled_ms, model::gpu::site(&step.oldest.frames));
-                Some(Edge {
-                    from: place(id),
-                    to: Place { tid: step.oldest.tid, ..place(id) },
-                    via: "gpu-stream",
-                    evidence: if wait.inferred { "inferred" } else { "read" },
-                    what: narrator.awaited(id),
-                    gpu: Some(GpuWork { stream, kernel: &step.oldest.name, stalled_ms, launched_at }),
-                })
-            }));
-            let Some(need) = &node.need else { continue };
-            // A pipe that a process holds both ends of leads to no other thread.
-            let is_elsewhere =
-                |&target: &Id| node.next == Some(target) || !std::ptr::eq(nodes[target].process, node.process);
-            let targets = need.targets.iter().copied().filter(is_elsewhere).take(MOST_TARGETS).map(place);
-            let holders = node.thread.wait.iter().flat_map(|wait| &wait.on).flat_map(|on| &on.holders);
-            let gone = holders.filter_map(|holder| {
-                if let Holder::Exited(tid) = *holder { Some(Place { tid, ..place(id) }) } else { None }
-            });
-            let evidence = if need.is_inferred { "inferred" } else { "read" };
-            let edge =
-                |to| Edge { from: place(id), to, via: via(need.kind), evidence, what: narrator.awaited(id), gpu: None };
-            waits.extend(targets.chain(gone).map(edge));
-        }
+        let findings =
+            diagnosis.findings.iter().filter(|it| it.verdict >= Verdict::Unknown && it.cause != Cause::AllEntered);
+        let threads = &graph.nodes[..narrator.threads()];
+        let mut seen = FxHashSet::default();
         Self {
             verdict: diagnosis.verdict,
             summary: narrator.summary(),
-            culprits,
-            waits,
+            rule: diagnosis.rule,
+            culprits: findings.flat_map(|finding| culprits(&narrator, finding)).collect(),
+            waits: (0..graph.nodes.len())
+                .flat_map(|id| gpu_edge(&narrator, id).into_iter().chain(edges(&narrator, id)))
+                .collect(),
             watched_ms: diagnosis.watched.map(|time| time.as_millis()),
-            processes_read: diagnosis.snapshot.processes.len(),
-            threads_read: nodes.len(),
-            threads_paused: nodes.iter().filter(|node| node.thread.paused_us > 0).count(),
-            failures: &diagnosis.snapshot.failures,
+            processes_read: graph.snapshot.processes.len(),
+            threads_read: threads.len(),
+            threads_paused: threads.iter().filter(|node| node.actor.thread.paused_us > 0).count(),
+            failures: &graph.snapshot.failures,
+            notices: graph.notices().filter(|&notice| seen.insert(notice)).cloned().collect(),
         }
     }
+}
+
+fn culprits<'a>(narrator: &Narrator<'_, 'a>, finding: &Finding) -> Vec<Culprit<'a>> {
+    let (first, node) = (finding.culprits[0], narrator.node(finding.culprits[0]));
+    if let Cause::OwnerGone(tid @ Some(_)) = finding.cause {
+        let reason = format!("holds {} and has exited, or was left behind by a fork", narrator.awaited(first));
+        return vec![Culprit { place: Place { tid, ..place(node) }, reason, frames: &[] }];
+    }
+    let culprit = |&id: &Id| {
+        let node = narrator.node(id);
+        Culprit { place: place(node), reason: narrator.reason(finding, id), frames: node.actor.frames }
+    };
+    // The tasks of a cycle share the thread that runs their loop.
+    let most = if matches!(node.actor.kind, Kind::Task { .. }) { 1 } else { usize::MAX };
+    finding.culprits.iter().filter(|&&id| !is_only_unread(narrator.node(id))).take(most).map(culprit).collect()
+}
+
+fn gpu_edge<'a>(narrator: &Narrator<'_, 'a>, id: Id) -> Option<Edge<'a>> {
+    let node = narrator.node(id);
+    let work = node.actor.device?.work?;
+    let (step, call) = (work.steps.last()?, work.call.as_deref()?);
+    let (stream, stalled_ms, launched_at) = (step.stream, step.stalled_ms, model::gpu::site(&step.oldest.frames));
+    Some(Edge {
+        from: place(node),
+        to: Place { tid: Some(step.oldest.tid), ..place(node) },
+        via: "gpu-stream",
+        evidence: if work.inferred { "inferred" } else { "read" },
+        what: if node.part.is_some() { narrator.awaited(id) } else { call.into() },
+        gpu: Some(GpuWork { stream, kernel: &step.oldest.name, stalled_ms, launched_at }),
+        collective: None,
+    })
+}
+
+fn edges<'a>(narrator: &Narrator<'_, 'a>, id: Id) -> Vec<Edge<'a>> {
+    let node = narrator.node(id);
+    let Some(need) = node.need.as_ref().filter(|_| !matches!(node.actor.kind, Kind::Task { .. })) else {
+        return Vec::new();
+    };
+    let is_large = node.part.as_ref().is_some_and(|part| narrator.diagnosis.graph.jobs[part.job].size > MANY_RANKS);
+    // A pipe that a process holds both ends of leads to no other thread.
+    let is_elsewhere = |&target: &Id| node.part.is_some() || narrator.node(target).actor.family != node.actor.family;
+    let others = need.targets.iter().copied().filter(|&target| Some(target) != node.next).filter(is_elsewhere);
+    let targets = node.next.into_iter().chain(others).take(if is_large { 1 } else { MOST_TARGETS });
+    let targets = targets.map(|target| narrator.node(target)).filter(|target| !is_only_unread(target)).map(place);
+    let gone = node.actor.wait.iter().flat_map(|wait| &wait.parties).filter_map(|party| match *party {
+        Party::Gone(tid @ Some(_)) => Some(Place { tid, ..place(node) }),
+        _ => None,
+    });
+    let edge = |to| Edge {
+        from: place(node),
+        via: need.via,
+        evidence: if need.is_inferred { "inferred" } else { "read" },
+        what: narrator.awaited(id),
+        gpu: None,
+        collective: node.part.as_ref().map(|part| &*part.operation).map(|operation| Collective {
+            group: group_of(operation).map(str::to_owned),
+            group_name: operation.group.as_ref().map(|group| group.name.to_string()),
+            operation: operation.name.to_string(),
+            sequence: operation.sequence,
+            sizes: operation.sizes.as_deref().map(str::to_owned),
+        }),
+        to,
+    };
+    targets.chain(gone).map(edge).collect()
 }

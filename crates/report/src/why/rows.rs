@@ -3,11 +3,13 @@
 use std::io::{self, Write};
 
 use analysis::groups::group_by;
-use analysis::why::{Cause, Finding, Id, Node};
-use model::python::is_standard_library;
-use model::{Frame, Local};
+use analysis::place::place;
+use analysis::why::{Cause, Finding};
+use facts::{Id, Kind, Role};
+use model::{Frame, Local, Process, Stack};
+use rustc_hash::FxHashSet;
 
-use super::sentences::Narrator;
+use super::narrator::Narrator;
 use crate::terminal::{ALARM, FAINT, PYTHON, Text, count};
 use crate::{gpu, words};
 
@@ -15,28 +17,6 @@ const MOST_STEPS: usize = 8;
 const MOST_ROWS_PER_STEP: usize = 3;
 const MOST_VALUES: usize = 4;
 const WIDEST_COLUMN: usize = 40;
-
-/// Libraries that a wait passes through, and that are never where the program went wrong.
-const PLUMBING: [&str; 16] = [
-    "libstallscope",
-    "libcuda",
-    "libOpenCL",
-    "libpocl",
-    "libc.so",
-    "libc-",
-    "libpthread",
-    "ld-",
-    "[vdso]",
-    "libstdc++",
-    "libc++",
-    "libgcc",
-    "libmpi",
-    "libopen-",
-    "libpmix",
-    "mca_",
-];
-const PLUMBING_FUNCTIONS: [&str; 9] =
-    ["std::", "__", "core::", "<std::", "<core::", "pthread_", "futex_", "lll_", "sys::"];
 
 #[derive(Default)]
 struct Row {
@@ -50,50 +30,62 @@ struct Row {
     is_culprit: bool,
 }
 
-/// The innermost frame of the program's own code, or else of the nearest thing to it.
-fn own_frame<'a>(node: &Node<'a>) -> Option<&'a Frame> {
-    let frames = &node.thread.frames[node.collective.as_ref().map_or(0, |collective| collective.depth)..];
-    let file = |frame: &'a Frame| frame.file.as_deref().unwrap_or_default();
-    let python = || frames.iter().filter(|frame| frame.is_python() && !is_standard_library(file(frame)));
-    let is_own = |frame: &&'a Frame| {
-        let name = frame.function.as_deref().unwrap_or_default();
-        !PLUMBING.iter().any(|start| frame.module.starts_with(start))
-            && !PLUMBING_FUNCTIONS.iter().any(|start| name.starts_with(start))
-            && !["/usr/include/", "/rustc/"].iter().any(|start| file(frame).starts_with(start))
-    };
-    (python().find(|frame| !file(frame).contains("-packages/")).or_else(|| python().next()))
-        .or_else(|| frames.iter().find(|frame| frame.is_python()))
-        .or_else(|| frames.iter().find(is_own))
-        .or(frames.first())
+/// The innermost frame of the program's own code, or else of the nearest thing to it, outside the first `depth`.
+fn own_frame_in<'s>(narrator: &Narrator, process: &Process, stack: &'s Stack, depth: usize) -> Option<&'s Frame> {
+    let roles = narrator.diagnosis.graph.roles.of(process, stack);
+    let frames = || stack.iter().zip(&*roles).skip(depth);
+    let python = |wanted: Role| frames().find(|(frame, role)| frame.is_python() && **role == wanted);
+    let is_own = |role: Role| role == Role::Own || role.is_interpreters();
+    let found = [Role::Own, Role::Package, Role::Standard].into_iter().find_map(python);
+    found.or_else(|| frames().find(|(_, role)| is_own(**role))).or_else(|| frames().next()).map(|(frame, _)| frame)
+}
+
+/// Where the program called the operation that the node waits in.
+fn call_site<'d>(narrator: &Narrator<'d, '_>, id: Id) -> Option<&'d Frame> {
+    let node = narrator.node(id);
+    own_frame_in(narrator, node.actor.process, &node.part.as_ref()?.operation.frames, 0)
+}
+
+fn own_frame<'d>(narrator: &Narrator<'d, '_>, id: Id) -> Option<&'d Frame> {
+    let node = narrator.node(id);
+    let depth = node.part.as_ref().map_or(0, |part| part.depth);
+    let is_unseen = node.actor.kind == Kind::Queue || !node.actor.process.was_read();
+    let called = is_unseen.then(|| call_site(narrator, id)).flatten();
+    called.or_else(|| own_frame_in(narrator, node.actor.process, node.actor.frames, depth))
 }
 
 fn row(narrator: &Narrator, ids: &[Id]) -> Row {
-    let nodes = &narrator.diagnosis.nodes;
-    let (first, node) = (ids[0], &nodes[ids[0]]);
-    let mut who = match ids.iter().map(|&id| &nodes[id]) {
-        all if ids.iter().all(|&id| narrator.is_rank(id)) => {
-            words::numbered("rank", all.filter_map(|node| node.process.rank))
-        }
+    let (first, node) = (ids[0], narrator.node(ids[0]));
+    let mut who = match ids.iter().map(|&id| narrator.node(id)) {
+        _ if matches!(node.actor.kind, Kind::Task { .. }) => narrator.name(first),
+        all if all.clone().all(|node| node.is_rank) => words::numbered("rank", all.filter_map(|node| node.rank())),
         all if ids.iter().all(|&id| narrator.is_process(id)) => {
-            words::numbered("pid", all.map(|node| node.process.pid))
+            words::numbered("pid", all.map(|node| node.actor.process.pid))
         }
-        all => words::numbered("thread", all.map(|node| node.thread.tid)),
+        all => words::numbered("thread", all.map(|node| node.actor.thread.tid)),
     };
-    if narrator.has_hosts && ids.iter().all(|&id| nodes[id].process.host == node.process.host) {
-        who += &format!(" on {}", node.process.host);
+    if let (false, Some(_), Some(rank), [_]) = (node.is_rank, &node.part, node.rank(), ids) {
+        who += &format!(" of rank {rank}");
+    }
+    if ids.iter().all(|&id| narrator.node(id).actor.process.host == node.actor.process.host) {
+        who += &narrator.on_host(first);
     }
     let mut row = Row { who, what: narrator.awaited(first), ..Row::default() };
     if let (Some(need), Some(_)) = (&node.need, node.next) {
         row.evidence = if need.is_inferred { "(inferred)" } else { "(read)" };
     }
-    let Some(frame) = own_frame(node) else { return row };
-    let counters = node.thread.python.iter().flat_map(|python| &python.counters);
+    let Some(frame) = own_frame(narrator, first) else { return row };
+    let counters = node.actor.thread.python.iter().flat_map(|python| &python.counters);
     let counters = counters.filter(|counter| Some(&counter.function) == frame.function.as_ref());
     let counters = counters.map(|counter| format!("{}={}", counter.name, counter.value));
-    let is_shared =
-        |local: &&Local| ids.iter().all(|&id| own_frame(&nodes[id]).is_some_and(|frame| frame.locals.contains(local)));
+    let is_shared = |local: &&Local| {
+        ids.iter().all(|&id| own_frame(narrator, id).is_some_and(|frame| frame.locals.contains(local)))
+    };
     let locals = frame.locals.iter().filter(|local| !local.value.starts_with('<')).filter(is_shared);
-    let values = counters.chain(locals.map(|local| format!("{}={}", local.name, local.value)));
+    // A collective on a device returns at once, and the thread waits for it somewhere else.
+    let called = call_site(narrator, first).filter(|called| place(called) != place(frame)).and_then(words::position);
+    let values = called.map(|position| format!("called at {position}")).into_iter().chain(counters);
+    let values = values.chain(locals.map(|local| format!("{}={}", local.name, local.value)));
     Row {
         function: words::short_name(frame),
         position: words::position(frame)
@@ -109,14 +101,15 @@ fn rows(narrator: &Narrator, ids: &[Id], most: usize) -> (Vec<Row>, Vec<Id>) {
     let looks = |&id: &Id| {
         let Row { what, function, position, values, .. } = row(narrator, &[id]);
         // Ranks that agree still differ in variables, such as `rank`.
-        let counters = narrator.diagnosis.nodes[id].thread.python.as_ref().map(|python| &python.counters);
-        (what, function, position, if narrator.is_rank(id) { (counters, None) } else { (None, Some(values)) })
+        let counters = narrator.node(id).actor.thread.python.as_ref().map(|python| &python.counters);
+        (what, function, position, if narrator.node(id).is_rank { (counters, None) } else { (None, Some(values)) })
     };
     let mut groups = group_by(ids.iter().copied(), looks);
     groups[1.min(ids.len())..].sort_by_key(|group| std::cmp::Reverse(group.len()));
     let mut rows: Vec<_> = groups.iter().take(most).map(|group| row(narrator, group)).collect();
     let rest: usize = groups.iter().skip(most).map(Vec::len).sum();
-    rows.extend((rest > 0).then(|| Row { who: format!("… {}", count(rest, "more thread")), ..Row::default() }));
+    let noun = if ids.iter().all(|&id| narrator.node(id).is_rank) { "more rank" } else { "more thread" };
+    rows.extend((rest > 0).then(|| Row { who: format!("… {}", count(rest, noun)), ..Row::default() }));
     (rows, groups.into_iter().take(most).flatten().collect())
 }
 
@@ -128,7 +121,7 @@ pub fn list(narrator: &Narrator, ids: Vec<Id>, most: usize, out: &mut dyn Write)
 
 /// Writes the waits from the far end down to the culprits, and returns the threads shown.
 pub fn chain(narrator: &Narrator, finding: &Finding, out: &mut dyn Write) -> io::Result<Vec<Id>> {
-    let nodes = &narrator.diagnosis.nodes;
+    let nodes = &narrator.diagnosis.graph.nodes;
     let mut steps = finding.chain.clone();
     let first_culprit = steps.len();
     let mut cycle = Vec::new();
@@ -139,7 +132,10 @@ pub fn chain(narrator: &Narrator, finding: &Finding, out: &mut dyn Write) -> io:
         cycle.rotate_left(entry);
         steps.extend(cycle.iter().map(|&id| vec![id]));
     } else if !finding.culprits.is_empty() {
-        steps.push(finding.culprits.clone());
+        // With no majority, a rank that waits is a culprit too, and has its row already.
+        let waiting: FxHashSet<_> = steps.iter().flatten().collect();
+        let culprits = finding.culprits.iter().filter(|id| !waiting.contains(id)).copied().collect();
+        steps.push(culprits);
     }
 
     let (mut all, mut shown, mut depth) = (Vec::new(), Vec::new(), 0);
@@ -158,7 +154,7 @@ pub fn chain(narrator: &Narrator, finding: &Finding, out: &mut dyn Write) -> io:
         shown.extend(ids);
         depth += 1;
     }
-    let gpu_wait = finding.culprits.first().and_then(|&id| nodes[id].thread.gpu_wait.as_ref());
+    let gpu_wait = finding.culprits.first().and_then(|&id| nodes[id].actor.thread.gpu_wait.as_ref());
     for (index, step) in
         gpu_wait.filter(|_| finding.cause == Cause::Gpu).iter().flat_map(|wait| &wait.steps).enumerate()
     {

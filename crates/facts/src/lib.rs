@@ -1,0 +1,15 @@
+//! What the runtimes make of the evidence, in terms that name none of them: who there is, and who waits for what.
+
+mod actor;
+mod members;
+mod operation;
+mod role;
+mod sheet;
+mod wait;
+
+pub use actor::{Actor, Call, Device, Id, Kind, Listens, Pose, Purpose, What};
+pub use members::Members;
+pub use operation::{Group, Leg, Log, Operation, Reached, Shape};
+pub use role::{ByStack, Lexicon, Role, Roles, Sampled};
+pub use sheet::{Facts, Family, Pool};
+pub use wait::{Nature, Party, Reach, Resource, Retries, Urgency, Wait};

@@ -1,0 +1,24 @@
+//! OpenMP, and the pools of numerical libraries that behave like it.
+
+use facts::{ByStack, Facts, Purpose};
+
+use crate::runtime::{Runtime, starts_with_any};
+
+/// Their idle workers may be set to spin.
+const LIBRARIES: [&str; 6] = ["libgomp", "libiomp", "libomp", "libopenblas", "libscipy_openblas", "libtbb"];
+/// How many frames lie between a pool's loop and where its idle worker is found.
+const WAITING_DEPTH: usize = 3;
+
+pub struct OpenMp;
+
+impl Runtime for OpenMp {
+    fn explain(&self, facts: &mut Facts) {
+        let mut in_pool = ByStack::default();
+        for actor in facts.actors.iter_mut().filter(|actor| !actor.is_main()) {
+            let mut innermost = actor.frames.iter().take(WAITING_DEPTH);
+            if *in_pool.get(actor.frames, || innermost.any(|frame| starts_with_any(&frame.module, &LIBRARIES))) {
+                actor.purpose = Purpose::SpinningHelper;
+            }
+        }
+    }
+}
