@@ -71,6 +71,21 @@ static string capture_during_a_copy() {
   return to_string(cuStreamEndCapture(blocking, &graph));
 }
 
+// The launch has reached the driver, but a probe has yet to record its marker.
+static string capture_after_a_launch() {
+  CUstream blocking = stream(0);
+  CUgraph graph;
+  LAUNCH("first", nullptr);
+  long launches = sim_launches(nullptr);
+  sim_answer_late(true);
+  std::thread launcher([] { CHECK(cuCtxSetCurrent(context)); LAUNCH("second", nullptr); });
+  while (sim_launches(nullptr) == launches) usleep(100);
+  usleep(20000);
+  CHECK(cuStreamBeginCapture(blocking, CU_STREAM_CAPTURE_MODE_RELAXED));
+  launcher.join(), sim_answer_late(false);
+  return to_string(cuStreamEndCapture(blocking, &graph));
+}
+
 // The last kernel must not come to wait for the one that was queued while the copy blocked.
 static string launch_during_a_copy() {
   CUstream first = stream(0), second = stream(0);
@@ -198,12 +213,18 @@ static string wait_behind(CUstream ahead, CUstream behind, std::function<void()>
   return waiting_in([=] { cuStreamSynchronize(behind); });
 }
 
+static string wait_as_a_context() {
+  CUstream ahead = stream();
+  return wait_behind(ahead, stream(), [=, awaited = event()] { CHECK(cuEventRecord(awaited, ahead) || cuCtxWaitEvent(context, awaited)); });
+}
+
 static bool lingers;
 
 int main() {
   const std::map<string, std::function<string()>> cases = {
       {"fork-a-capture", fork_a_capture},
       {"capture-during-a-copy", capture_during_a_copy},
+      {"capture-after-a-launch", capture_after_a_launch},
       {"launch-during-a-copy", launch_during_a_copy},
       {"detach", detach},
       {"detach-one-of-two", detach_one_of_two},
@@ -226,6 +247,7 @@ int main() {
       {"linger-at-exit", []() -> string { lingers = true, exit(0); }},
       {"hang", [] { return waiting_in([own = stream()] { start_the_hang(own), cuStreamSynchronize(own); }); }},
       {"sync-one-of-two-gpus", sync_one_of_two_gpus},
+      {"wait-as-a-context", wait_as_a_context},
       {"default-behind-blocking", [] { return wait_behind(stream(0), nullptr); }},
       {"blocking-behind-default", [] { return wait_behind(nullptr, stream(0)); }},
       {"blocking-behind-a-record", [] { return wait_behind(stream(0), stream(0), [] { CHECK(cuEventRecord(event(), nullptr)); }); }},

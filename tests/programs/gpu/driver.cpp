@@ -99,7 +99,7 @@ struct State {
   std::string order;
 } &state = *new State;
 std::atomic<int> released, captures, waiting, refusals;
-std::atomic<bool> initialised, forked, finished, queries_block, releases_block, keeps_order, has_one_connection;
+std::atomic<bool> initialised, forked, finished, queries_block, releases_block, answers_late, keeps_order, has_one_connection;
 
 #define PER_THREAD static thread_local __attribute__((tls_model("initial-exec")))
 PER_THREAD CUcontext contexts[16];
@@ -375,6 +375,8 @@ extern "C" {
 void sim_release() { released++; }
 void sim_block_queries(bool block) { queries_block = block; }
 void sim_block_releases(bool block) { releases_block = block; }
+// What cuStreamIsCapturing says is then old by the time that it returns.
+void sim_answer_late(bool late) { answers_late = late; }
 int sim_waiting_threads() { return waiting; }
 // Of a green context's streams. 1: cuStreamGetCtx refuses them, as in CUDA 12. 2: so does cuStreamGetCtx_v2.
 void sim_refuse(int level) { refusals = level; }
@@ -488,6 +490,13 @@ CUresult cuCtxSynchronize_v2(CUcontext context) {
   return wait_for(context, end);
 }
 CUresult cuCtxSynchronize() { return cuCtxSynchronize_v2(nullptr); }
+CUresult cuCtxWaitEvent(CUcontext context, CUevent event) {
+  TRY(usable(event));
+  NEED(!conflicts(true, [&](CUstream stream, CUgraph) { return stream->context == context; }), STREAM_CAPTURE_UNSUPPORTED);
+  LOCK;
+  for (CUstream stream : context->streams) follow(stream->end, event->at);
+  return CUDA_SUCCESS;
+}
 
 CUresult cuGreenCtxCreate(CUgreenCtx *made, CUdevResourceDesc, CUdevice device, unsigned) {
   CUgreenCtx green = *made = new CUgreenCtx_st{};
@@ -550,6 +559,7 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
   NEED(!is_implicitly_captured(stream, false), STREAM_CAPTURE_IMPLICIT);
   CUgraph graph = stream->capture;
   *status = !graph ? CU_STREAM_CAPTURE_STATUS_NONE : graph->invalid ? CU_STREAM_CAPTURE_STATUS_INVALIDATED : CU_STREAM_CAPTURE_STATUS_ACTIVE;
+  if (answers_late) usleep(100000);
   return CUDA_SUCCESS;
 }
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {

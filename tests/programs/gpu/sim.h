@@ -10,6 +10,7 @@ extern "C" {
 void sim_release();
 void sim_block_queries(bool);
 void sim_block_releases(bool);
+void sim_answer_late(bool);
 void sim_refuse(int level);
 void sim_keep_order();
 const char *sim_order();

@@ -100,3 +100,14 @@ fn kernels_that_share_a_marker_share_the_blame() {
         assert!(!job.why().to_string().contains("primary"));
     }
 }
+
+#[test]
+fn work_behind_a_wait_that_is_not_followed_is_not_blamed_alone() {
+    if lacks_tools() {
+        return;
+    }
+    let status = after(&["wait-as-a-context"]).status();
+    let doubted =
+        list(&status["streams"]).iter().map(|stream| [&stream["oldest"]["name"], &stream["oldest"]["after_unseen"]]);
+    assert_eq!(json!(doubted.collect::<Vec<_>>()), json!([["hang_guilty", null], ["innocent", true]]));
+}

@@ -22,13 +22,14 @@ fn notices(document: &serde_json::Value) -> String {
 }
 
 #[test]
-fn a_capture_that_forks_or_begins_during_another_threads_copy_survives() {
+fn a_capture_that_forks_or_begins_during_another_threads_call_survives() {
     if lacks_tools() {
         return;
     }
     let [_, traced] = same_as_alone("fork-a-capture", "0 0");
     assert_eq!(names(events(&traced.read("trace.json"), "kernel")), ["earlier"]);
     same_as_alone("capture-during-a-copy", "0");
+    same_as_alone("capture-after-a-launch", "0");
 }
 
 #[test]
