@@ -240,6 +240,7 @@ int main() {
       {"long-chain", long_chain},
       {"two-streams", two_streams},
       {"fault", fault},
+      {"fault-then-join", [] { return std::cout << fault() << std::endl, std::thread(pause).join(), ""; }},
       {"reset", [] { return to_string(cuDevicePrimaryCtxReset(0)); }},
       {"step", step_for_ever},
       {"block-queries", [] { return sim_block_queries(true), "done"; }},

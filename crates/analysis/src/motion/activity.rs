@@ -74,8 +74,9 @@ impl Activity {
         let span_ms = motion.span_ms.max(watch.duration_ms).max(1);
         let only_asks_again = actor.wait.as_ref().is_some_and(|wait| wait.retries == Retries::Forever);
         let mut streams = actor.process.gpu.iter().flat_map(|gpu| &gpu.streams);
-        let is_stalled =
-            |stream: &gpu::Stream| stream.oldest.is_some() && is_throughout(actor.process, stream.stalled_ms);
+        let is_stalled = |stream: &gpu::Stream| {
+            stream.oldest.is_some() && stream.doubt().is_none() && is_throughout(actor.process, stream.stalled_ms)
+        };
         match () {
             // On a device that is the CPU, this thread is the kernel that does not end.
             _ if actor.purpose == Purpose::Device && streams.any(is_stalled) => Self::Polling,

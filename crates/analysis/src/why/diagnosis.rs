@@ -30,8 +30,10 @@ pub fn diagnose(mut facts: Facts<'_>) -> Diagnosis<'_> {
     graph.mark_unwakeable();
     graph.choose_targets();
     let mut findings = findings::find(&mut graph);
-    // A rank that was read and is at fault explains more than one that was not read.
-    findings.sort_by_key(|it| Reverse((it.verdict, it.cause != Cause::RankMissing, it.waiters.len())));
+    // A failed GPU explains what follows from it, and a rank that was read explains more than one that was not.
+    findings.sort_by_key(|it| {
+        Reverse((it.verdict, it.cause == Cause::GpuFailed, it.cause != Cause::RankMissing, it.waiters.len()))
+    });
 
     let snapshot = graph.snapshot;
     let watched = snapshot.processes.iter().map(|process| process.watch.map(|watch| watch.duration_ms)).min().flatten();

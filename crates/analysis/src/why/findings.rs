@@ -28,7 +28,8 @@ pub fn find<'a>(graph: &mut Graph<'a>) -> Vec<Finding<'a>> {
             (rules::judge_cycle(graph, &culprits), held_up(graph, &waited_by, &culprits));
         findings.push(Finding { verdict, rule, cause: Cause::Cycle, culprits, waiters, chain });
     }
-    for root in (0..graph.nodes.len()).filter(|&id| graph.nodes[id].next.is_none()) {
+    let is_root = |&id: &Id| graph.nodes[id].next.is_none() || rules::has_lost_device(&graph.nodes[id].actor);
+    for root in (0..graph.nodes.len()).filter(is_root) {
         let (mut waiters, mut chain) = held_up(graph, &waited_by, &[root]);
         let case = Case::new(graph, &circumstances, root, &waited_by[root], &waiters);
         let Some((rule, verdict, cause)) = rules::judge_root(&case) else { continue };

@@ -54,6 +54,8 @@ pub enum Cause<'a> {
     PoolAsleep(Pool<'a>),
     /// Work on a GPU stream does not end.
     Gpu,
+    /// An error has killed the GPU context on which it queued work.
+    GpuFailed,
     /// It waits for a GPU, and nothing tells for what.
     GpuUnseen,
     /// Its stack could not be read.

@@ -33,5 +33,6 @@ pub fn add(shared: &Shared, space: &AddressSpace, process: &mut Process) {
         thread.gpu_runtime = thread.gpu_runtime.take().or(listed);
     }
     waits::assign(&status, &mut process.threads);
+    process.notices.extend(probe.limits());
     process.gpu = Some(Status { unknown_entry_points: Vec::new(), ..status });
 }

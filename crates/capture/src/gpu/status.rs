@@ -86,7 +86,7 @@ impl Probe {
     }
 
     /// Where the probe follows less than it might, and why.
-    pub(super) fn limits(&self) -> Vec<String> {
+    pub(crate) fn limits(&self) -> Vec<String> {
         let (shared, mut notices) = (self.shared(), Vec::new());
         if let untracked @ 1.. = shared.header.untracked_calls.get() {
             notices.push(format!(

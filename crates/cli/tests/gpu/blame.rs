@@ -34,6 +34,9 @@ fn a_hang_is_not_pinned_on_a_kernel_by_a_stale_answer() {
     let job = after(&["block-queries", "two-streams", "hang"]);
     let dump = succeed(&mut stallscope(&["dump", &job.pid()]));
     assert_has(&dump, &["has been in cuStreamSynchronize for", "what is unfinished is not known"]);
+    let why = job.why();
+    assert!(why["verdict"] == "unknown" && !why.to_string().contains("apart"), "{why}");
+    assert_has(summary(&why), &["what is unfinished is not known, as the last answer about stream 3 is"]);
     assert_has(&succeed(&mut job.gpu("status")), &["2 not seen to end", "They may have ended"]);
 }
 
@@ -56,6 +59,11 @@ fn a_sticky_error_is_named_with_the_work_in_flight() {
     assert_has(&succeed(&mut job.gpu("status")), &["GPU 0 failed with error 700", "2 failed or never ran; 0 finished"]);
     let in_flight = "(CUDA_ERROR_ILLEGAL_ADDRESS); in flight: kernel fault_200000us, launched at start_the_fault (";
     assert_has(&succeed(&mut stallscope(&["dump", &job.pid()])), &[in_flight]);
+    // The thread that queued the work may have gone on to wait for another.
+    for why in [job.why(), after(&["fault-then-join"]).why()] {
+        assert_eq!([&why["verdict"], &why["rule"]], ["stuck", "device-failed"], "{why}");
+        assert_has(summary(&why), &["GPU 0 failed with error 700", in_flight, "kernel never_ran"]);
+    }
 
     job.ask("reset");
     assert!(job.status()["faults"].is_null());

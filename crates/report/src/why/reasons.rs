@@ -104,7 +104,12 @@ impl Narrator<'_, '_> {
             }
             Cause::OwnerUnknown => format!("waits for {awaited}, whose owner cannot be known"),
             Cause::PoolAsleep(pool) => format!("sleeps while {} has work queued", pool.name),
-            Cause::Gpu => actor.thread.gpu_wait.as_ref().map(crate::gpu::wait::sentence).unwrap_or_default(),
+            Cause::Gpu | Cause::GpuFailed => {
+                actor.thread.gpu_wait.as_ref().map(crate::gpu::wait::sentence).unwrap_or_default()
+            }
+            Cause::GpuUnseen if actor.thread.gpu_wait.as_ref().is_some_and(|wait| wait.doubt.is_some()) => {
+                actor.thread.gpu_wait.as_ref().map(crate::gpu::wait::sentence).unwrap_or_default()
+            }
             Cause::GpuUnseen => {
                 let cure =
                     if actor.process.gpu.is_none() { "; under `stallscope run` the kernel would be named" } else { "" };

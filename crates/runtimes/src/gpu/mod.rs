@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use facts::{Actor, ByStack, Call, Device, Facts, Operation, Purpose, Role, Sampled, Shape, What};
 use model::profile::Location;
-use model::{Frame, Process};
+use model::{Frame, Process, gpu};
 
 use crate::runtime::{Runtime, function, native_part};
 
@@ -58,10 +58,22 @@ fn is_in_nccl(frame: &Frame) -> bool {
     !frame.is_python() && names::is_nccl_call(function(frame))
 }
 
+/// Where the probe does not know what is unfinished, the thread is judged as it would be without the probe.
+fn is_evidence(process: &Process, work: &gpu::Wait) -> bool {
+    // Older snapshots say only of the whole process that its answers are stale.
+    let is_all_stale = |status: &gpu::Status| status.stale_ms.is_some() && status.streams.iter().all(|it| it.stale_ms.is_none());
+    if work.fault.is_some() || work.doubt.is_none() && !process.gpu.as_ref().is_some_and(is_all_stale) {
+        return true;
+    }
+    // A call that began during the watch still shows that the thread gets on.
+    work.call_ms.zip(process.watch).is_some_and(|(call_ms, watch)| call_ms < watch.duration_ms)
+}
+
 fn explain(actor: &mut Actor, (in_runtime, in_nccl): Calls) {
     let (frames, work) = (actor.frames, actor.thread.gpu_wait.as_ref());
     let seen = in_runtime.map(|at| frames[at].function.as_deref().unwrap_or("the GPU runtime"));
     let call = work.and_then(|work| work.call.as_deref()).or(seen);
+    let work = work.filter(|work| is_evidence(actor.process, work));
     if call.is_some() || work.is_some() {
         actor.device = Some(Device { call, depth: in_runtime.map_or(0, |at| at + 1), work });
     }
@@ -75,4 +87,24 @@ fn explain(actor: &mut Actor, (in_runtime, in_nccl): Calls) {
     let kernel = awaited.and_then(|step| step.oldest.name.split('(').next()).filter(|name| name.starts_with("nccl"));
     let on_stack = || in_nccl.map(|at| collective(function(&frames[at]), at + 1));
     actor.call = kernel.map(|name| collective(name, 0)).or_else(on_stack);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stale_answer_is_no_evidence_of_a_stall() {
+        let process = |stale_ms| Process {
+            gpu: Some(gpu::Status { stale_ms, ..Default::default() }),
+            watch: Some(model::Watch { duration_ms: 1000, ..Default::default() }),
+            ..Default::default()
+        };
+        let stalled = gpu::Wait { steps: vec![gpu::Step { stalled_ms: 5000, ..Default::default() }], ..Default::default() };
+        assert!(is_evidence(&process(None), &stalled) && !is_evidence(&process(Some(5000)), &stalled));
+
+        let doubt = Some(gpu::Doubt::Unmarked { stream: 1 });
+        let in_call = |call_ms| is_evidence(&process(None), &gpu::Wait { doubt, call_ms, ..Default::default() });
+        assert_eq!([Some(100), Some(5000), None].map(in_call), [true, false, false]);
+    }
 }
