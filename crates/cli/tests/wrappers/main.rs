@@ -36,13 +36,10 @@ fn as_alone<T: PartialEq + Debug>(trial: impl Fn(&[&str]) -> T) -> T {
     alone
 }
 
-/// The process, its first child, that one's first child, and so on.
+/// The process and its descendants, each before its own.
 fn chain(pid: &str) -> Vec<String> {
-    let child = |pid: &String| {
-        let children = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).ok()?;
-        children.split_whitespace().next().map(String::from)
-    };
-    std::iter::successors(Some(pid.into()), child).collect()
+    let children = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
+    [pid.into()].into_iter().chain(children.split_whitespace().flat_map(chain)).collect()
 }
 
 fn listener() -> Scratch {

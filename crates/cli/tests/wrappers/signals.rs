@@ -45,10 +45,27 @@ fn a_signal_to_the_group_reaches_a_job_that_starts_its_own() {
 
 #[test]
 fn a_signal_to_each_process_in_turn_arrives_once() {
-    assert_arrive_once(&["./listener"], |number, job| {
-        let script = r#"kill -s "$0" "$@""#;
-        succeed(Command::new("sh").args(["-c", script, number]).args(chain(&job.pid()).iter().rev()));
-    });
+    let scratch = listener();
+    for (name, number, is_upwards) in [("TERM", 15, false), ("TERM", 15, true), ("USR1", 10, false)] {
+        let lines = as_alone(|wrapper| {
+            let mut job = Target::ready(&mut command(&scratch, &[wrapper, &["./listener"]]));
+            let mut pids = chain(&job.pid());
+            // The keeper's clock must not run meanwhile, or the result would depend on how fast this test is.
+            let keeper = pids.get(2).cloned();
+            if let Some(keeper) = &keeper {
+                signal("STOP", keeper);
+                let stats = format!("cut -d ' ' -f 3 /proc/{keeper}/task/*/stat");
+                wait_until("the keeper has stopped", || scratch.shell(&stats) == "T\nT\n");
+            }
+            if is_upwards {
+                pids.reverse();
+            }
+            pids.iter().for_each(|pid| signal(name, pid));
+            keeper.iter().for_each(|keeper| signal("CONT", keeper));
+            heard(&mut job)
+        });
+        assert_eq!(lines, [format!("{number} 0")]);
+    }
 }
 
 #[test]

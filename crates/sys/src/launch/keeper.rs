@@ -32,7 +32,7 @@ impl Keeper {
     pub fn serve(&'static self, started: impl FnOnce()) {
         // What came before the job existed did not reach it, so the stand-in's copy must not be paired.
         while mail::receive(Set::all(), 0, Some(Duration::ZERO)).is_some() {}
-        if std::thread::Builder::new().name(NAME.into()).spawn(|| self.relay()).is_ok() {
+        if process::start_thread(NAME, || self.relay()).is_ok() {
             started();
             self.follow_job();
         }

@@ -32,7 +32,11 @@ pub enum Due {
 impl Pairing {
     /// Returns whether the keeper got it too.
     pub fn stand_in_got(&mut self, signal: Signal, now: Instant) -> bool {
-        let twin = self.keepers.iter_mut().find(|entry| entry.0 == Some(signal)).and_then(|entry| entry.0.take());
+        let twin = self
+            .keepers
+            .iter_mut()
+            .find(|entry| entry.0.is_some_and(|it| are_twins(it, signal)))
+            .and_then(|entry| entry.0.take());
         match twin {
             Some(_) => self.drop_undone_by(signal),
             None => self.stand_ins.push_back((signal, now + GRACE)),
@@ -42,7 +46,11 @@ impl Pairing {
 
     /// Returns whether the stand-in got it too.
     pub fn keeper_got(&mut self, signal: Signal, now: Instant) -> bool {
-        let twin = self.stand_ins.iter().rposition(|entry| entry.0 == signal).and_then(|at| self.stand_ins.remove(at));
+        let twin = self
+            .stand_ins
+            .iter()
+            .rposition(|entry| are_twins(entry.0, signal))
+            .and_then(|at| self.stand_ins.remove(at));
         match twin {
             Some(_) => self.drop_undone_by(signal),
             None => self.keepers.push_back((Some(signal), now + GRACE)),
@@ -83,6 +91,11 @@ impl Pairing {
     }
 }
 
+/// The sender may differ, as with `xargs -n 1 kill`.
+fn are_twins(one: Signal, other: Signal) -> bool {
+    (one.number, one.value) == (other.number, other.value)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -92,12 +105,12 @@ mod tests {
     #[test]
     fn only_what_the_keeper_did_not_get_is_forwarded() {
         let (mut pairing, now) = (Pairing::default(), Instant::now());
-        assert!(!pairing.stand_in_got(TERM, now) && pairing.keeper_got(TERM, now));
+        assert!(!pairing.stand_in_got(TERM, now) && pairing.keeper_got(Signal { sender: 8, ..TERM }, now));
         assert_eq!(pairing.next_due(), None);
 
         assert!(!pairing.keeper_got(TERM, now) && pairing.stand_in_got(TERM, now));
         assert!(!pairing.stand_in_got(TERM, now), "one twin pairs once");
-        assert!(!pairing.keeper_got(Signal { sender: 8, ..TERM }, now));
+        assert!(!pairing.keeper_got(Signal { number: 2, ..TERM }, now));
         assert_eq!(pairing.take_due(now), None);
         assert_eq!(pairing.take_due(now + GRACE), Some(Due::Forward(TERM)));
     }

@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind};
 use std::mem::MaybeUninit;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::sync::mpsc;
 
 use crate::result::checked;
 
@@ -21,6 +22,17 @@ pub enum Change {
 pub unsafe fn fork() -> io::Result<Option<u32>> {
     // SAFETY: no other thread can hold a lock that the child needs.
     Ok(Some(checked(unsafe { libc::fork() })? as u32).filter(|&pid| pid != 0))
+}
+
+/// Returns only when the thread bears its name, which it has to give itself.
+pub fn start_thread(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    let (running, has_run) = mpsc::channel::<()>();
+    std::thread::Builder::new().name(name.into()).spawn(|| {
+        drop(running);
+        work();
+    })?;
+    let _ = has_run.recv();
+    Ok(())
 }
 
 /// Exits without running what the process that we were forked from will run at its own exit.

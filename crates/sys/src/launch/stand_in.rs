@@ -28,7 +28,7 @@ impl StandIn {
         let [watcher, keeper, job] = [watcher, keeper, job].map(Peer::new);
         let stand_in: &Self = Box::leak(Box::new(Self { watcher, keeper, job, job_ended: OnceLock::new() }));
         streams::release_inherited();
-        std::thread::Builder::new().name(NAME.into()).spawn(|| stand_in.relay()).map(|_| stand_in)
+        process::start_thread(NAME, || stand_in.relay()).map(|()| stand_in)
     }
 
     /// Returns the job's status, once the watcher has ended too. `lost` is told of a signal that kills the watcher.
