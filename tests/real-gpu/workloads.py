@@ -20,7 +20,8 @@ try:
 except ImportError:
     triton = None
 
-DEVICE = torch.device("cuda", int(os.environ.get("RANK", "0")))
+RANK = int(os.environ.get("RANK", "0"))
+DEVICE = torch.device("cuda", RANK % torch.cuda.device_count())
 REPEATS = 20
 torch.cuda.set_device(DEVICE)
 torch.manual_seed(0)
@@ -54,7 +55,7 @@ def capture():
 
 
 def join(store):
-    torch.distributed.init_process_group("nccl", f"file://{store}", rank=DEVICE.index, world_size=2)
+    torch.distributed.init_process_group("nccl", f"file://{store}", rank=RANK, world_size=2)
 
 
 def run(name):

@@ -224,3 +224,23 @@ fn what_could_be_code_or_an_option_is_wrong_usage() {
         ending(2, stallscope(&["why"]).args(arguments).env("PATH", "/nonexistent"));
     }
 }
+
+#[cfg(feature = "torch-tests")]
+#[test]
+fn the_guilty_rank_of_an_nccl_job_is_named_across_hosts() {
+    let Some(cluster) = Cluster::start("") else { return };
+    let (folder, programs) = (cluster.scratch.path(""), repository("tests/programs/torch"));
+    let (folder, programs, python) = (text(&folder), text(&programs), tool("torch/bin/python"));
+    let settings = format!("STAND_IN_FOLDER={folder} STORE=file://{folder}/store WORLD_SIZE=4 OMP_NUM_THREADS=1");
+    let python = format!("{settings} {programs}/with-stand-in {} -B", text(&python));
+    cluster.scratch.shell(&format!("{python} -c pass"));
+    let start = |(rank, node)| {
+        let command = format!("RANK={rank} {python} {programs}/nccl_hang.py groups 2");
+        Target::spawn(&mut cluster.command(&["ssh", node, &command]))
+    };
+    let mut ranks: Vec<_> = ["node1", "node1", "node2", "node3"].into_iter().enumerate().map(start).collect();
+    while ranks[2].line() != "READY" {}
+    let verdict = succeed(&mut cluster.why(&["--hosts", "node[1-3]", "--duration", "3s", "--json"]));
+    assert_blames(&verdict, 2, "node2");
+    assert!(verdict.contains("\"tensor\""), "{verdict}");
+}

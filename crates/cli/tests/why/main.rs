@@ -7,8 +7,6 @@ mod healthy;
 mod mpi;
 mod musl;
 mod replay;
-#[cfg(feature = "torch-tests")]
-mod torch;
 
 use std::process::Command;
 

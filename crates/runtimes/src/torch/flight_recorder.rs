@@ -123,7 +123,7 @@ impl Reader<'_> {
         // After a reset the count starts again, and what is older is not shown any more.
         let wanted = count.min(length).min(MOST_ENTRIES);
         let wrapped = wanted.saturating_sub(next);
-        let read = |first: u64, count: u64| self.memory.bytes(start + first * size, (count * size) as usize);
+        let read = |first: u64, count: u64| self.memory.bytes(start.wrapping_add(first * size), (count * size) as usize);
         let bytes = [read(length - wrapped, wrapped)?, read(next - (wanted - wrapped), wanted - wrapped)?].concat();
         let raw: Vec<_> = bytes.chunks_exact(size as usize).collect();
         let epoch = &header[recorder::RESET_EPOCH..][..self.layout.epoch];

@@ -69,4 +69,35 @@ impl Layout {
     pub fn entry_size(self) -> usize {
         entry::END + self.epoch
     }
+
+    /// Each offset, with the C++ expression that it stands for.
+    pub fn in_headers(self) -> Vec<(String, usize)> {
+        use {entry as e, recorder as r};
+        let of_recorder = [("enabled_", r::ENABLED), ("entries_", r::ENTRIES), ("max_entries_", r::MAX_ENTRIES)];
+        let counts = [("next_", r::NEXT), ("id_", r::ID)];
+        let epoch = (self.epoch > 0).then_some(("reset_epoch_", r::RESET_EPOCH));
+        let of_entry = [
+            ("pg_id_", e::PG_ID),
+            ("pg_name_", e::PG_DESCRIPTION),
+            ("collective_seq_id_", e::COLLECTIVE_SEQ_ID),
+            ("p2p_seq_id_", e::P2P_SEQ_ID),
+            ("profiling_name_", e::PROFILING_NAME),
+            ("traceback_", e::TRACEBACK),
+            ("time_created_", e::TIME_CREATED),
+            ("timeout_ms_", e::TIMEOUT_MS),
+            ("isP2P_", e::IS_P2P),
+            ("time_discovered_completed_", e::HAS_COMPLETED - 8),
+            ("input_dims_", e::INPUT_DIMS),
+            ("input_dtypes_", e::INPUT_DTYPES),
+            ("output_dims_", e::OUTPUT_DIMS),
+            ("output_dtypes_", e::OUTPUT_DTYPES),
+            ("sizes_", e::SIZES),
+            ("retired_", e::RETIRED),
+        ];
+        let of_recorder = of_recorder.into_iter().chain(counts).chain(epoch);
+        (of_recorder.map(|(name, at)| (format!("offsetof(Recorder, {name})"), at)))
+            .chain(of_entry.map(|(name, at)| (format!("offsetof(Entry, {name})"), at + self.epoch)))
+            .chain([("sizeof(Entry)".into(), self.entry_size())])
+            .collect()
+    }
 }

@@ -4,7 +4,7 @@ mod calls;
 pub mod dumps;
 mod evidence;
 mod flight_recorder;
-mod layout;
+pub mod layout;
 mod loader;
 mod logs;
 mod objects;

@@ -1,1 +1,240 @@
+//! Each rule, on a job that it is for, and on the nearest job that it must judge otherwise.
 
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use facts::{Device, Group, Kind, Leg, Log, Members, Nature, Operation, Party, Pool, Pose, Purpose, Reached, Shape};
+use model::gpu;
+
+use super::{Case, Circumstances, TABLES, first_ruling};
+use crate::motion::Activity::{Polling, Spinning, Still, Ticking, Unwatched, Working};
+use crate::why::Verdict::{self, Deadlock, Idle, Progressing, Stuck, Unknown};
+use crate::why::scene::{Job, Sketch, job, rank, thread};
+
+const HOUR_MS: u64 = 3_600_000;
+
+fn main() -> Sketch {
+    thread(1, 1)
+}
+
+fn other() -> Sketch {
+    thread(1, 2)
+}
+
+/// The main thread waits for a lock that the other holds.
+fn behind_lock(holder: Sketch) -> Job {
+    job([main().waits(Nature::Lock, &[Party::Thread(2)]), holder])
+}
+
+fn joining(joined: Sketch) -> Job {
+    job([main().waits(Nature::Completion, &[Party::Thread(2)]), joined])
+}
+
+fn beside_work(sketch: Sketch) -> Job {
+    job([sketch, other().does(Working)])
+}
+
+fn in_state(state: char, sketch: Sketch) -> Sketch {
+    sketch.edited(|it| it.state = state)
+}
+
+fn behind_kernel(longest_stall_ms: u64) -> Sketch {
+    let steps = vec![gpu::Step { stalled_ms: 5000, longest_stall_ms, ..Default::default() }];
+    let work = gpu::Wait { call: Some("synchronize".into()), steps, ..Default::default() };
+    main().synchronizes().edited(|it| it.gpu_wait = Some(work)).actor(|it| {
+        it.device = Some(Device { call: Some("synchronize"), depth: 1, work: it.thread.gpu_wait.as_ref() });
+    })
+}
+
+fn on_failed_device() -> Sketch {
+    let work = gpu::Wait { fault: Some(Default::default()), ..Default::default() };
+    main().edited(|it| it.gpu_wait = Some(work)).actor(|it| {
+        it.device = Some(Device { call: None, depth: 0, work: it.thread.gpu_wait.as_ref() });
+    })
+}
+
+fn all_reduce() -> Operation {
+    Operation::new("all_reduce", Shape::Collective)
+}
+
+fn receive(peer: u32) -> Operation {
+    Operation::new("recv", Shape::Transfer { legs: vec![Leg { peer, is_send: false, sizes: None }], is_receive: true })
+}
+
+/// Of a rank in a job of two, which has called that many collectives.
+fn log(called: u64, is_pending: bool) -> Log {
+    let group = Rc::new(Group { name: "0".into(), label: None, members: Some(Members::all(2)), is_world: true });
+    let last = Operation {
+        group: Some(group.clone()),
+        sequence: Some(called),
+        age_ms: Some(3000),
+        is_queued: true,
+        ..all_reduce()
+    };
+    let reached = vec![Reached { group, backend: None, called, history: Vec::new() }];
+    Log { pending: Vec::from_iter(is_pending.then(|| last.into())), reached, ..Log::default() }
+}
+
+fn waiting() -> Sketch {
+    rank(0, 2).logs(log(4, true))
+}
+
+fn absent() -> Sketch {
+    rank(1, 2).logs(log(3, false))
+}
+
+fn launcher() -> Sketch {
+    main().waits(Nature::Completion, &[Party::Process(100)])
+}
+
+fn cases() -> Vec<(&'static str, Verdict, Job)> {
+    let local = |sketch: Sketch| sketch.family(|it| it.is_job_local = true);
+    let joining_job = Operation::new("init", Shape::Setup { is_first: true });
+    let handout = Operation::new("broadcast", Shape::Handout);
+    let on_channel = |nature| main().posed(Pose::Other).waits(nature, &[Party::Outside]);
+    let same_loop = |sketch: Sketch| sketch.edited(|it| it.frames = main().thread.frames);
+    let usually_pausing = || rank(0, 2).logs(Log { usual_pause_ms: 2500, ..log(4, true) });
+    let task = |facts: &mut facts::Facts| {
+        facts
+            .actors
+            .push(facts::Actor { kind: Kind::Task { scheduler: "loop", name: "t" }, ..facts.actors[0].clone() });
+    };
+    let pool = |facts: &mut facts::Facts| {
+        facts.pools.push(Pool { name: "p", queued: 1, workers: vec![1], is_any_busy: false })
+    };
+    vec![
+        ("device-failed", Stuck, job([on_failed_device()])),
+        ("device-failed", Unknown, beside_work(on_failed_device())),
+        ("rank-gone", Stuck, job([launcher(), local(waiting())])),
+        ("rank-gone", Stuck, job([launcher(), local(rank(0, 2).calls(joining_job))])),
+        ("rank-not-read", Unknown, job([waiting()])),
+        ("rank-not-read", Stuck, Job { has_failure: true, ..job([waiting()]) }),
+        ("rank-not-read", Stuck, job([waiting().dumped()])),
+        ("rank-departs", Stuck, job([rank(0, 2).calls(all_reduce()), rank(1, 2).calls(handout.clone())])),
+        ("all-ranks-entered", Stuck, job([waiting(), rank(1, 2).logs(log(4, true))])),
+        (
+            "all-ranks-entered",
+            Unknown,
+            job([0, 1].map(|n| rank(n, 2).logs(Log { usual_pause_ms: 2500, ..log(4, true) }))),
+        ),
+        (
+            "operation-outdated",
+            Progressing,
+            job([waiting(), rank(1, 2).logs(Log { has_advanced: true, ..log(4, false) })]),
+        ),
+        ("not-a-thread", Idle, Job { edit: Some(task), ..job([main()]) }),
+        ("stream-stalled", Stuck, job([behind_kernel(0)])),
+        ("stream-stalled", Unknown, job([behind_kernel(4000)])),
+        ("device-unseen", Unknown, job([main().synchronizes()])),
+        ("device-unseen", Unknown, beside_work(main().synchronizes())),
+        ("device-unseen", Stuck, job([waiting(), absent().synchronizes()])),
+        ("owner-gone", Stuck, beside_work(main().waits(Nature::Lock, &[Party::Gone(Some(9))]))),
+        ("holder-exited", Stuck, behind_lock(in_state('Z', other()))),
+        ("job-moves", Progressing, beside_work(in_state('D', main()))),
+        ("runtime-thread", Idle, job([main(), other().does(Working).actor(|it| it.purpose = Purpose::Housekeeping)])),
+        ("stopped", Stuck, job([in_state('T', main())])),
+        ("stopped", Stuck, job([waiting(), in_state('T', rank(1, 2).logs(log(4, true)).does(Still))])),
+        ("uninterruptible", Stuck, job([in_state('D', main())])),
+        ("uninterruptible", Unknown, job([in_state('D', main()).does(Unwatched)])),
+        ("spins", Stuck, job([main().does(Spinning)])),
+        ("spins", Unknown, job([main().does(Spinning), other().does(Ticking)])),
+        ("taking-turns", Idle, behind_lock(same_loop(other().listens()))),
+        ("holder-stands-still", Stuck, behind_lock(other().listens())),
+        ("rank-only-dumped", Stuck, job([waiting().dumped(), absent().dumped()])),
+        ("rank-only-dumped", Unknown, job([usually_pausing().dumped(), absent().dumped()])),
+        ("holder-busy", Progressing, behind_lock(other().does(Working))),
+        (
+            "holder-busy",
+            Unknown,
+            behind_lock(other().does(Working).edited(|it| it.motion.get_or_insert_default().steady_frames = 2)),
+        ),
+        (
+            "rank-serves",
+            Unknown,
+            job([rank(0, 2).calls(handout), rank(1, 2).waits(Nature::Signal, &[]), thread(101, 7).listens()]),
+        ),
+        ("holder-stands-still", Stuck, job([waiting(), absent().waits(Nature::Signal, &[]), thread(101, 7).listens()])),
+        ("holder-creeps", Unknown, behind_lock(other().does(Ticking))),
+        ("holder-not-read", Unknown, behind_lock(other().edited(|it| it.wait = None))),
+        (
+            "holder-has-busy-sibling",
+            Unknown,
+            job([main().waits(Nature::Lock, &[Party::Thread(2)]), other(), thread(1, 3).does(Working)]),
+        ),
+        ("rank-may-take-part", Unknown, job([rank(0, 2).synchronizes().calls(all_reduce()), rank(1, 2).does(Polling)])),
+        ("holder-stands-still", Stuck, job([waiting(), absent().does(Polling)])),
+        ("holder-naps", Unknown, behind_lock(other().sleeps(3000))),
+        ("holder-stands-still", Stuck, behind_lock(other().sleeps(HOUR_MS))),
+        ("rank-pauses-as-usual", Unknown, job([usually_pausing(), absent()])),
+        ("holder-stands-still", Stuck, job([usually_pausing(), absent().sleeps(HOUR_MS)])),
+        ("awaited-cannot-end", Stuck, joining(other().waits(Nature::Signal, &[]))),
+        ("awaited-sleeps", Stuck, joining(other().sleeps(HOUR_MS))),
+        ("awaited-sleeps", Unknown, joining(other().sleeps(3000))),
+        ("channel-full", Stuck, job([on_channel(Nature::Output)])),
+        ("owner-unknown", Stuck, job([main().waits(Nature::Lock, &[])])),
+        ("owner-unknown", Unknown, job([main().waits(Nature::Lock, &[]), other().listens()])),
+        ("nobody-to-wake", Stuck, job([main().waits(Nature::Handover, &[])])),
+        ("nobody-to-wake", Unknown, job([main().waits(Nature::Signal, &[])])),
+        (
+            "stack-not-read",
+            Unknown,
+            job([in_state('R', main()).edited(|it| (it.wait, it.frames) = Default::default())]),
+        ),
+        ("awaited-rests", Unknown, joining(other().posed(Pose::Other))),
+        ("tasks-blocked", Stuck, job([main().sleeps(HOUR_MS).actor(|it| it.blocks_tasks_of = Some("loop"))])),
+        ("tasks-blocked", Unknown, job([main().sleeps(3000).actor(|it| it.blocks_tasks_of = Some("loop"))])),
+        ("server-silent", Unknown, job([on_channel(Nature::Input).actor(|it| it.asks_server = true)])),
+        ("not-understood", Unknown, job([main().posed(Pose::Other)])),
+        ("not-understood", Unknown, job([main().posed(Pose::Opens)])),
+        ("cycle", Deadlock, behind_lock(other().waits(Nature::Lock, &[Party::Thread(1)]))),
+        ("cycle-with-timeout", Stuck, behind_lock(other().sleeps(HOUR_MS).waits(Nature::Lock, &[Party::Thread(1)]))),
+        (
+            "rank-cycle",
+            Deadlock,
+            job([
+                rank(0, 2).calls(Operation { group: log(1, true).pending[0].group.clone(), ..receive(1) }),
+                rank(1, 2).calls(receive(0)),
+            ]),
+        ),
+        ("rank-cycle-inferred", Stuck, job([rank(0, 2).calls(receive(1)), rank(1, 2).calls(all_reduce())])),
+        ("pool-asleep", Stuck, Job { edit: Some(pool), ..job([main(), other()]) }),
+        ("all-wait-for-work", Idle, joining(other().listens())),
+        ("job-moves", Progressing, job([main().does(Working)])),
+        ("partly-read", Unknown, Job { has_failure: true, ..job([main().does(Working)]) }),
+        ("seen-once", Unknown, job([main().does(Unwatched)])),
+        ("unread-waits", Unknown, Job { edit: Some(|facts| facts.unread.push((0, "fibres"))), ..job([main()]) }),
+    ]
+}
+
+/// The rule that gave the verdict, and those that found a root harmless.
+fn rules_used(job: &Job) -> Vec<&'static str> {
+    job.diagnose(|diagnosis| {
+        let (graph, ids) = (&diagnosis.graph, 0..diagnosis.graph.nodes.len());
+        let all = Circumstances::of(graph);
+        let harmless = ids.clone().filter(|&id| graph.nodes[id].next.is_none()).filter_map(|root| {
+            let waiters: Vec<_> = ids.clone().filter(|&id| graph.nodes[id].next == Some(root)).collect();
+            let (rule, ruling) = first_ruling(&Case::new(graph, &all, root, &waiters, &waiters))?;
+            matches!(ruling, super::Ruling::Harmless).then_some(rule)
+        });
+        harmless.chain([diagnosis.rule]).collect()
+    })
+}
+
+#[test]
+fn each_rule_gives_its_verdict() {
+    let is_wrong =
+        |(rule, verdict, job): &(_, _, Job)| job.answer().verdict != *verdict || !rules_used(job).contains(rule);
+    let wrong = cases().into_iter().enumerate().filter(|(_, case)| is_wrong(case));
+    let wrong: Vec<_> =
+        wrong.map(|(at, (rule, verdict, job))| format!("{at}: {rule} {verdict:?}: {:?}", job.answer())).collect();
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn every_rule_has_a_case_and_a_name_of_its_own() {
+    let tested: BTreeSet<_> = cases().into_iter().map(|case| case.0).collect();
+    let mut names = BTreeSet::new();
+    for (name, _) in TABLES.into_iter().flatten() {
+        assert!(tested.contains(name) && names.insert(name), "{name}");
+    }
+}

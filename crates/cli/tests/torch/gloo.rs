@@ -1,9 +1,9 @@
 //! Real PyTorch jobs on gloo.
 
-use super::*;
+use crate::*;
 
 fn assert_rank_two(pid: &str, mode: &str) {
-    let diagnosis = until_hung(|| why(pid));
+    let diagnosis = until_hung(pid);
     assert_eq!((&diagnosis["verdict"], list(&diagnosis, "culprits").len()), (&"stuck".into(), 1), "{diagnosis:#}");
     assert_eq!(diagnosis["culprits"][0]["rank"], 2);
     let text = succeed(&mut stallscope(&["why", pid]));
@@ -17,6 +17,7 @@ fn assert_rank_two(pid: &str, mode: &str) {
 
 #[test]
 fn the_guilty_rank_in_each_mode() {
+    let _alone = alone();
     for mode in ["skip", "loader", "mismatch"] {
         let mut command = Command::new(tool("torch/bin/python"));
         let mut job = Target::spawn(command.arg(repository("tests/workloads/ranks_hang.py")).args([mode, "300"]));
@@ -27,6 +28,7 @@ fn the_guilty_rank_in_each_mode() {
 
 #[test]
 fn the_guilty_rank_under_torchrun() {
+    let _alone = alone();
     for mode in ["skip", "loader", "mismatch"] {
         let scratch = Scratch::new();
         let mut command = Command::new(tool("torch/bin/torchrun"));
@@ -44,5 +46,22 @@ fn the_guilty_rank_under_torchrun() {
         // Its workers are in sessions of their own, and it ends them when asked to end.
         signal("TERM", &job.pid());
         job.child.wait().unwrap();
+    }
+}
+
+#[test]
+fn programs_that_state_their_own_truth() {
+    let _alone = alone();
+    for name in ["async_wait", "idle_server", "never_started", "receives_crossed", "two_jobs", "uneven_batches"] {
+        stated::check(&tool("torch/bin/python"), &repository(&format!("tests/programs/torch/{name}.py")));
+    }
+}
+
+#[test]
+fn scenes_with_and_without_the_recorder() {
+    let scenes = ["absent", "behind", "pipeline", "polled-handle", "store", "late-to-join", "ddp", "fsdp", "stopped"];
+    for (index, scene) in scenes.into_iter().enumerate() {
+        let size = if index % 2 == 0 { "2000" } else { "0" };
+        Job::start(Job::scene("gloo", scene).env("TORCH_FR_BUFFER_SIZE", size)).assert_blames(2, "rank 2");
     }
 }
