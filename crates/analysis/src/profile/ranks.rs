@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use facts::{Lexicon, Sampled};
 use model::profile::{Kind, Profile, StackId, ThreadId};
 
-use super::CallTree;
+use super::call_tree::CallTree;
 
 /// A lead below this share of a typical rank's time is not called straggling.
 const LEAST_LEAD: f64 = 0.08;
