@@ -6,5 +6,6 @@ pub mod merge;
 pub mod motion;
 pub mod place;
 pub mod profile;
+pub mod slow;
 pub mod stall;
 pub mod why;

@@ -5,6 +5,7 @@ pub mod gpu;
 pub mod inspection;
 pub mod movement;
 pub mod profile;
+pub mod slow;
 mod stack;
 pub mod terminal;
 pub mod why;

@@ -9,6 +9,7 @@ use super::graph::Graph;
 use super::verdict::{Cause, Finding, Unhindered, Verdict};
 use super::{findings, needs, ranks};
 use crate::motion::Advance;
+use crate::slow::Slowness;
 
 pub struct Diagnosis<'a> {
     pub graph: Graph<'a>,
@@ -20,6 +21,8 @@ pub struct Diagnosis<'a> {
     pub unhindered: Unhindered,
     /// The shortest time that any process was watched; absent if one was seen only once.
     pub watched: Option<Duration>,
+    /// Where the time goes. Only a job that moves, and was sampled, has this.
+    pub slow: Option<Slowness>,
 }
 
 pub fn diagnose(mut facts: Facts<'_>) -> Diagnosis<'_> {
@@ -49,5 +52,5 @@ pub fn diagnose(mut facts: Facts<'_>) -> Diagnosis<'_> {
     }
     let (verdict, rule) =
         findings.first().map_or((unhindered.verdict(), unhindered.rule()), |it| (it.verdict, it.rule));
-    Diagnosis { graph, verdict, rule, findings, unhindered, watched: watched.map(Duration::from_millis) }
+    Diagnosis { graph, verdict, rule, findings, unhindered, watched: watched.map(Duration::from_millis), slow: None }
 }

@@ -20,6 +20,8 @@ pub struct Document<'a> {
     rule: &'static str,
     culprits: Vec<Culprit<'a>>,
     waits: Vec<Edge<'a>>,
+    #[serde(flatten)]
+    slow: crate::slow::Fields,
     watched_ms: Option<u128>,
     processes_read: usize,
     threads_read: usize,
@@ -106,6 +108,7 @@ impl<'a> Document<'a> {
             waits: (0..graph.nodes.len())
                 .flat_map(|id| gpu_edge(&narrator, id).into_iter().chain(edges(&narrator, id)))
                 .collect(),
+            slow: crate::slow::Fields::new(diagnosis.slow.as_ref()),
             watched_ms: diagnosis.watched.map(|time| time.as_millis()),
             processes_read: graph.snapshot.processes.len(),
             threads_read: threads.len(),

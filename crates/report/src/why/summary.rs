@@ -17,6 +17,9 @@ impl Narrator<'_, '_> {
 
     pub fn summary(&self) -> String {
         let diagnosis = self.diagnosis;
+        if let Some(headline) = diagnosis.slow.as_ref().and_then(crate::slow::headline) {
+            return headline;
+        }
         let span = diagnosis.watched.map(|time| match time.as_millis() {
             950..1150 => "1 s".into(),
             _ => duration(time),

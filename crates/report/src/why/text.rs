@@ -28,12 +28,18 @@ pub fn write(diagnosis: &Diagnosis, all: bool, out: &mut dyn Write) -> io::Resul
         Verdict::Progressing => ("PROGRESSING", CALM.bold()),
         Verdict::Idle => ("IDLE", CALM.bold()),
     };
-    writeln!(out, "{style}{title}:{style:#} {STRONG}{}{STRONG:#}", Text(&narrator.summary()))?;
+    let is_slow = diagnosis.slow.as_ref().is_some_and(|slow| slow.worst().is_some());
+    let joint = if is_slow { ", but" } else { ":" };
+    writeln!(out, "{style}{title}{joint}{style:#} {STRONG}{}{STRONG:#}", Text(&narrator.summary()))?;
+    if let Some(slow) = &diagnosis.slow {
+        crate::slow::write_rows(slow, out)?;
+    }
 
     let mut shown = FxHashSet::<Id>::default();
-    let findings = &diagnosis.findings;
+    // The bottlenecks say more than who happened to wait at the last look.
+    let findings = if is_slow && !all { &[] } else { &diagnosis.findings[..] };
     for (index, finding) in findings.iter().enumerate().take(if all { usize::MAX } else { MOST_FINDINGS }) {
-        if index > 0 {
+        if index > 0 || is_slow {
             writeln!(out, "{STRONG}Also:{STRONG:#} {}", Text(&narrator.headline(finding)))?;
         }
         shown.extend(rows::chain(&narrator, finding, out)?);
@@ -42,7 +48,7 @@ pub fn write(diagnosis: &Diagnosis, all: bool, out: &mut dyn Write) -> io::Resul
     if let Some(more @ 1..) = findings.len().checked_sub(MOST_FINDINGS).filter(|_| !all) {
         writeln!(out, "{} (--all).", count(more, "more finding"))?;
     }
-    if findings.is_empty() {
+    if findings.is_empty() && diagnosis.slow.as_ref().is_none_or(|slow| slow.bottlenecks.is_empty()) {
         // Where an idle job waits tells its owner at a glance whether it ought to.
         let is_telling = |&id: &Id| match diagnosis.verdict {
             Verdict::Idle => graph.nodes[id].actor.is_main(),
