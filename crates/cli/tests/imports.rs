@@ -8,7 +8,7 @@ use std::path::Path;
 
 use proc_macro2::{Delimiter, TokenStream, TokenTree};
 
-const NOT_YET_CLEAN: &[&str] = &["analysis", "capture", "model", "python", "report"];
+const NOT_YET_CLEAN: &[&str] = &["analysis", "report"];
 
 /// The segments of a path, such as a module's from its crate's root.
 type Segments = Vec<String>;

@@ -2,8 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::frame::{End, Name, Stack};
+use crate::motion::{Motion, Watch};
 use crate::python::{PythonProcess, PythonThread};
-use crate::{End, Motion, Name, RuntimeRecord, Stack, Track, Wait, Watch};
+use crate::runtime_record::RuntimeRecord;
+use crate::track::Track;
+use crate::wait::Wait;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {

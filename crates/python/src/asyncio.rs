@@ -4,9 +4,11 @@ use model::python::Task;
 use model::{Memory, Stack};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::chain::Link;
+use crate::code::Names;
+use crate::interpreter::Interpreter;
 use crate::object::{Heap, flag};
 use crate::pages::Pages;
-use crate::{Interpreter, Link, Names};
 
 const MOST_TASKS: usize = 100_000;
 const LONGEST_CHAIN: usize = 1024;

@@ -2,8 +2,9 @@
 
 use model::Memory;
 
+use crate::interpreter::Interpreter;
+use crate::layout::Layout;
 use crate::object::{int_at, word_at};
-use crate::{Interpreter, Layout};
 
 /// The most frames that are read from one thread.
 const DEEPEST: usize = 100_000;

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use model::{Memory, Name};
 use rustc_hash::FxHashMap;
 
+use crate::chain::{Chain, Link};
+use crate::interpreter::Interpreter;
+use crate::layout::Layout;
 use crate::lines::Lines;
 use crate::object::{Heap, int_at, word_at};
-use crate::{Chain, Interpreter, Layout, Link};
 
 /// A program that keeps compiling code must not make a sampler grow for ever.
 const MOST_CACHED: usize = 50_000;

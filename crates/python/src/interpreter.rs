@@ -4,8 +4,8 @@ use model::Memory;
 use rustc_hash::FxHashSet;
 
 use crate::dict::Entries;
+use crate::layout::{Layout, Version};
 use crate::object::{Heap, int_at, word_at};
-use crate::{Layout, Version};
 
 /// The symbol of the state that all else hangs from. Even stripped builds export it.
 pub const RUNTIME_SYMBOL: &str = "_PyRuntime";

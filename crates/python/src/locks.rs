@@ -3,7 +3,7 @@
 //! Their structures are private to `_threadmodule.c`. In every version the first word after the header is the lock
 //! itself or a pointer to its semaphore, and an RLock's second word is its owner.
 
-use crate::Frame;
+use crate::code::Frame;
 use crate::object::Heap;
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use model::{Memory, Name};
 use rustc_hash::FxHashMap;
 
-use crate::Layout;
+use crate::layout::Layout;
 
 const LONGEST_STRING: u64 = 4096;
 const LONGEST_BYTES: u64 = 16 << 20;

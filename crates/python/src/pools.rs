@@ -2,7 +2,7 @@
 
 use model::python::{Pool, Worker};
 
-use crate::Frame;
+use crate::code::Frame;
 use crate::surveyor::Surveyor;
 
 const THREADS: &str = "/concurrent/futures/thread.py";

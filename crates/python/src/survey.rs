@@ -4,9 +4,10 @@ use model::Memory;
 use model::python::{Counter, Gil, PythonProcess, PythonThread};
 use rustc_hash::FxHashMap;
 
+use crate::code::Frame;
+use crate::interpreter::{Interpreter, ThreadState};
 use crate::object::Heap;
 use crate::surveyor::{Seen, Surveyor};
-use crate::{Frame, Interpreter, ThreadState};
 
 /// The variables that count a loop's progress, with or without one of [`COUNTER_PREFIXES`] and [`COUNTER_SUFFIXES`].
 const COUNTERS: [&str; 8] = ["step", "steps", "epoch", "iteration", "iter", "it", "batch", "round"];

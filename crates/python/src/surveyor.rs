@@ -6,10 +6,11 @@ use model::Memory;
 use model::python::Owner;
 use rustc_hash::FxHashMap;
 
+use crate::code::{Frame, Run};
 use crate::dict::Entries;
+use crate::interpreter::{Interpreter, ThreadState, kernel_tid};
 use crate::locks::Lock;
 use crate::object::Heap;
-use crate::{Frame, Interpreter, Run, ThreadState, kernel_tid};
 
 /// A thread state, with what the caller knows of its thread.
 #[derive(Clone, Debug)]

@@ -4,9 +4,10 @@ use std::fmt::Write;
 
 use model::{Local, Memory, Name};
 
+use crate::code::Frame;
+use crate::interpreter::Interpreter;
 use crate::lines::handler_depth;
 use crate::object::{Heap, flag};
-use crate::{Frame, Interpreter};
 
 const MOST_SLOTS: u64 = 4096;
 const MOST_SHOWN: usize = 64;

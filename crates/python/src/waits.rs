@@ -2,7 +2,7 @@
 
 use model::python::{Awaited, Owner, PythonWait};
 
-use crate::Frame;
+use crate::code::Frame;
 use crate::locks::Lock;
 use crate::surveyor::{Seen, Surveyor};
 

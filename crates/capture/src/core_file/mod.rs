@@ -17,8 +17,10 @@ use sys::files::{RegularFile, Root};
 use sys::proc::Syscall;
 use unwind::{Registers, Unwinder, arch};
 
-use crate::dump::describe::{Ids, Look, Stacks, describe};
-use crate::dump::python::{PythonReader, PythonStack};
+use crate::dump::describe::{Look, Stacks, describe};
+use crate::dump::ids::Ids;
+use crate::dump::python::PythonReader;
+use crate::dump::python_stack::PythonStack;
 use crate::dump::rank;
 use crate::dump::reading::Reading;
 use crate::space::{AddressSpace, DebugFiles, MappedFile, Modules};

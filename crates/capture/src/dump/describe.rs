@@ -5,20 +5,12 @@ use python::Surveyor;
 use rustc_hash::FxHashMap;
 use sys::proc::Syscall;
 
-use super::python::{PythonReader, StackKey};
+use super::ids::Ids;
+use super::python::PythonReader;
+use super::python_stack::StackKey;
 use super::reading::Reading;
 use super::{calls, futex, gpu_threads, rank};
 use crate::space::AddressSpace;
-
-/// The process's live threads: from the tid that it knows each by, to the one that we see.
-#[derive(Default)]
-pub struct Ids(pub FxHashMap<u32, u32>);
-
-impl Ids {
-    pub fn outer(&self, inner: u32) -> Option<u32> {
-        self.0.get(&inner).copied()
-    }
-}
 
 /// Names each distinct stack once.
 #[derive(Default)]

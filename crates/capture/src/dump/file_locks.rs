@@ -27,7 +27,7 @@ impl FileLocks {
         let inode = details.lines().find_map(|line| Some(line.strip_prefix("ino:")?.trim()));
         let table =
             self.0.get_or_init(|| contended(&opening(|| std::fs::read_to_string("/proc/locks")).unwrap_or_default()));
-        let is_alive = |pid: &u32| Dir::of(*pid).is_ok_and(|dir| super::process::live_thread(&dir).is_ok());
+        let is_alive = |pid: &u32| Dir::of(*pid).is_ok_and(|dir| super::liveness::live_thread(&dir).is_ok());
         Some(Blocker {
             name: process.link(&format!("fd/{}", fd as i32)).ok(),
             holders: holder(table, pid, inode).filter(is_alive).map(Holder::Process).into_iter().collect(),

@@ -8,7 +8,7 @@ use sys::proc::Syscall;
 use syscalls::Sysno;
 
 use super::calls;
-use super::describe::Ids;
+use super::ids::Ids;
 use crate::space::AddressSpace;
 
 const TID_MASK: u32 = 0x3fff_ffff;

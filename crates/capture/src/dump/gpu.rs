@@ -3,7 +3,7 @@
 use model::Process;
 use model::gpu::Status;
 
-use super::Shared;
+use super::shared::Shared;
 use crate::gpu::{LIBRARY, Probe, waits};
 use crate::space::AddressSpace;
 

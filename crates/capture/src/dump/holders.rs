@@ -10,7 +10,7 @@ use sys::proc::Dir;
 use super::calls::Direction;
 use super::deadline;
 use super::error::Error;
-use super::process::live_thread;
+use super::liveness::live_thread;
 
 /// What a descriptor at the other end looks like: where its link leads, and what it must be good for.
 #[derive(Clone)]

@@ -20,7 +20,7 @@ const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
 impl Dumper {
     /// `id` is a pid, or the id of any of its threads.
     pub fn inspect(&self, id: u32) -> Result<Inspection, Error> {
-        let pid = super::process::owner_of(id)?;
+        let pid = super::liveness::owner_of(id)?;
         let (shared, timeout) = (self.0.clone(), self.0.options.timeout);
         let read = move || {
             let inspection = LiveProcess::open(&shared, pid, Instant::now() + timeout / 2).and_then(inspect);

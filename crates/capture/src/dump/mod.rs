@@ -3,307 +3,38 @@
 pub(crate) mod calls;
 mod deadline;
 pub(crate) mod describe;
+mod dumper;
+mod ends;
 mod error;
 mod file_locks;
 mod futex;
 mod gpu;
 mod gpu_threads;
 mod holders;
+pub(crate) mod ids;
 mod inspect;
+mod liveness;
 mod objects;
+mod options;
+mod outcome;
 mod pause;
 mod peers;
 mod process;
 pub(crate) mod python;
 mod python_running;
+pub(crate) mod python_stack;
 pub mod rank;
+mod read;
 mod reader;
 pub(crate) mod reading;
 mod running;
+mod shared;
 mod sockets;
 mod spin;
 mod tracker;
 pub mod tree;
 mod watch;
 
-use std::collections::VecDeque;
-use std::sync::{Arc, OnceLock, mpsc};
-use std::time::{Duration, Instant};
-
+pub use dumper::Dumper;
 pub use error::Error;
-use model::{End, Failure, Process, Snapshot};
-use process::{LiveProcess, Outcome};
-use rustc_hash::FxHashSet;
-use symbols::Debuginfod;
-use sys::bpf::TaskRegisters;
-use sys::descriptors::Shortage;
-
-use crate::space::Modules;
-
-/// After this long without a result another process is begun, so that one that blocks its reader delays no other.
-const PATIENCE: Duration = Duration::from_millis(50);
-const MOST_AT_ONCE: usize = 512;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Pause {
-    Never,
-    #[default]
-    IfNeeded,
-    All,
-}
-
-#[derive(Clone, Debug)]
-pub struct Options {
-    pub pause: Pause,
-    pub locals: bool,
-    /// Read the targets' descendants too.
-    pub tree: bool,
-    pub timeout: Duration,
-    /// Ask the servers in `DEBUGINFOD_URLS` for debug files.
-    pub download: bool,
-    /// Look several times over this long, for each thread's motion and the other ends of pipes and sockets.
-    pub watch: Option<Duration>,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            pause: Pause::default(),
-            locals: false,
-            tree: false,
-            timeout: Duration::from_secs(30),
-            download: true,
-            watch: None,
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Target {
-    /// A pid, or the id of one thread.
-    pub id: u32,
-    pub threads: Selection,
-}
-
-impl Target {
-    pub fn process(id: u32) -> Self {
-        Self { id, threads: Selection::default() }
-    }
-}
-
-/// The threads that have one of the ids or one of the states; with neither, all.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Selection {
-    pub tids: Vec<u32>,
-    pub states: String,
-}
-
-impl Selection {
-    fn is_all(&self) -> bool {
-        self.tids.is_empty() && self.states.is_empty()
-    }
-
-    fn includes(&self, tid: u32, state: char) -> bool {
-        self.is_all() || self.tids.contains(&tid) || self.states.contains(state)
-    }
-
-    fn add(&mut self, other: Self) {
-        if self.is_all() || other.is_all() {
-            return *self = Self::default();
-        }
-        self.tids.extend(other.tids);
-        self.states.push_str(&other.states);
-    }
-}
-
-/// Keeps what it has learnt of binaries from one dump to the next.
-#[derive(Clone)]
-pub struct Dumper(Arc<Shared>);
-
-struct Shared {
-    options: Options,
-    modules: Arc<Modules>,
-    servers: Option<Arc<Debuginfod>>,
-    bpf: OnceLock<Option<TaskRegisters>>,
-    sockets: sockets::Namespaces,
-}
-
-struct Request {
-    pid: u32,
-    threads: Selection,
-    /// The user named it, so its exit is a failure.
-    is_named: bool,
-}
-
-impl Dumper {
-    pub fn new(options: Options) -> Self {
-        sys::host::raise_file_limit();
-        sys::files::limit_patience(options.timeout / 8);
-        let servers = Debuginfod::from_environment(options.timeout / 2).filter(|_| options.download).map(Arc::new);
-        Self(Arc::new(Shared {
-            options,
-            servers,
-            modules: Arc::default(),
-            bpf: OnceLock::new(),
-            sockets: Default::default(),
-        }))
-    }
-
-    /// Returns by the timeout, whatever the targets do.
-    pub fn dump(&self, targets: &[Target]) -> Snapshot {
-        let options = &self.0.options;
-        let deadline = Instant::now() + options.timeout + options.watch.unwrap_or_default();
-        let mut snapshot = Snapshot::default();
-        let mut outcomes = self.read_and_join(targets.into(), &[], deadline, &mut snapshot.failures);
-        // Those outside the job that it waits for are watched too.
-        let outsiders = peers::outsiders(&outcomes).into_iter().map(Target::process).collect();
-        outcomes.extend(self.read_and_join(outsiders, &outcomes, deadline, &mut snapshot.failures));
-        for Outcome { process, shortfall, .. } in outcomes {
-            let shortfall = shortfall.or_else(|| unread_threads(&process));
-            snapshot.failures.extend(shortfall.map(|error| failure(process.pid, &error)));
-            snapshot.processes.push(process);
-        }
-        rank::clear_launchers(&mut snapshot.processes);
-        if let (Some(servers), Some(first)) = (&self.0.servers, snapshot.processes.first_mut()) {
-            first.notices.extend(servers.take_problems());
-        }
-        snapshot
-    }
-
-    /// If the `job` has been read already, the targets are others that it waits for, and may well have exited since.
-    fn read_and_join(
-        &self,
-        targets: Vec<Target>,
-        job: &[Outcome],
-        deadline: Instant,
-        failures: &mut Vec<Failure>,
-    ) -> Vec<Outcome> {
-        if targets.is_empty() {
-            return Vec::new();
-        }
-        let (mut requests, mut errors) = self.requests_by(targets, deadline);
-        requests.retain(|request| job.iter().all(|known| known.process.pid != request.pid));
-        let named = requests.iter().filter(|request| request.is_named && job.is_empty());
-        let roots: Vec<_> = named.map(|request| request.pid).collect();
-        errors.retain(|(_, error)| job.is_empty() || !error.is_exit());
-        let mut outcomes = Vec::new();
-        for (request, outcome) in self.read_all(requests, deadline) {
-            match outcome {
-                Ok(outcome) => outcomes.push(outcome),
-                Err(error) if error.is_exit() && !roots.contains(&request.pid) => {}
-                Err(error) => errors.push((request.pid, error)),
-            }
-        }
-        peers::join(&mut outcomes, &roots, deadline);
-        failures.extend(errors.iter().map(|(pid, error)| failure(*pid, error)));
-        outcomes
-    }
-
-    fn requests_by(&self, targets: Vec<Target>, deadline: Instant) -> (Vec<Request>, Vec<(u32, Error)>) {
-        let (dumper, ids) = (self.clone(), Vec::from_iter(targets.iter().map(|target| target.id)));
-        let find = move || {
-            let mut errors = Vec::new();
-            let requests = dumper.requests(&targets, &mut errors);
-            errors.extend(Shortage::take().map(|shortage| (targets[0].id, Error::Short(shortage))));
-            (requests, errors)
-        };
-        let timed_out = |id| (id, Error::TimedOut(self.0.options.timeout));
-        deadline::by(deadline, find).unwrap_or_else(|| (Vec::new(), ids.into_iter().map(timed_out).collect()))
-    }
-
-    /// One for each process, with descendants after their ancestors.
-    fn requests(&self, targets: &[Target], errors: &mut Vec<(u32, Error)>) -> Vec<Request> {
-        let mut requests = Vec::<Request>::new();
-        for Target { id, threads } in targets.iter().cloned() {
-            let pid = match process::owner_of(id) {
-                Ok(pid) => pid,
-                Err(error) => {
-                    errors.push((id, error));
-                    continue;
-                }
-            };
-            // A wait-for graph needs the whole process.
-            let threads = match self.0.options.watch {
-                Some(_) => Selection::default(),
-                None if pid != id && threads.is_all() => Selection { tids: vec![id], ..threads },
-                None => threads,
-            };
-            match requests.iter_mut().find(|request| request.pid == pid) {
-                Some(request) => request.threads.add(threads),
-                None => requests.push(Request { pid, threads, is_named: true }),
-            }
-        }
-        if self.0.options.tree {
-            let mut seen: FxHashSet<_> = requests.iter().map(|request| request.pid).collect();
-            let with_descendants = |request: Request| {
-                let threads = Selection { tids: Vec::new(), states: request.threads.states.clone() };
-                let descendants = tree::descendants(request.pid).into_iter().filter(|&pid| seen.insert(pid));
-                let descendants = descendants.map(|pid| Request { pid, threads: threads.clone(), is_named: false });
-                std::iter::once(request).chain(descendants).collect::<Vec<_>>()
-            };
-            requests = requests.into_iter().flat_map(with_descendants).collect();
-        }
-        requests
-    }
-
-    /// Each process gets a thread, because a read of /proc can block for as long as the target holds a kernel lock.
-    fn read_all(&self, requests: Vec<Request>, deadline: Instant) -> Vec<(Request, Result<Outcome, Error>)> {
-        let options = &self.0.options;
-        let mut outcomes: Vec<_> = requests.iter().map(|_| Err(Error::TimedOut(options.timeout))).collect();
-        // What is read by then can still be named and reported in time.
-        let wind_up = deadline - options.timeout / 4;
-        // And joined with the others, even if one never answers.
-        let deadline = deadline - options.timeout / 8;
-        let mut room = match options.watch {
-            Some(_) => MOST_AT_ONCE,
-            None => std::thread::available_parallelism().map_or(1, usize::from).min(8),
-        };
-        let (sender, receiver) = mpsc::channel();
-        let (mut waiting, mut running) = (requests.iter().enumerate().collect::<VecDeque<_>>(), 0);
-        while (running > 0 || !waiting.is_empty()) && Instant::now() < deadline {
-            while running < room
-                && let Some((index, request)) = waiting.pop_front()
-            {
-                let (shared, sender, pid, threads) =
-                    (self.0.clone(), sender.clone(), request.pid, request.threads.clone());
-                let read = move || {
-                    let read = std::panic::AssertUnwindSafe(|| LiveProcess::read(&shared, pid, &threads, wind_up));
-                    let outcome = std::panic::catch_unwind(read).unwrap_or(Err(Error::Bug));
-                    let _ = sender.send((index, with_shortage(outcome)));
-                };
-                match std::thread::Builder::new().spawn(read) {
-                    Ok(_) => running += 1,
-                    Err(error) => outcomes[index] = Err(Error::Other(error)),
-                }
-            }
-            match receiver.recv_timeout(PATIENCE.min(deadline.saturating_duration_since(Instant::now()))) {
-                Ok((index, outcome)) => (outcomes[index], running) = (outcome, running - 1),
-                Err(_) => room = MOST_AT_ONCE.min(room + 1),
-            }
-        }
-        requests.into_iter().zip(outcomes).collect()
-    }
-}
-
-/// A file that could not be opened is easily taken for a thread or a process that has exited.
-fn with_shortage(outcome: Result<Outcome, Error>) -> Result<Outcome, Error> {
-    let Some(error) = Shortage::take().map(Error::Short) else { return outcome };
-    match outcome {
-        Ok(outcome) => Ok(Outcome { shortfall: Some(error), ..outcome }),
-        Err(_) => Err(error),
-    }
-}
-
-fn unread_threads(process: &Process) -> Option<Error> {
-    let mut unread =
-        process.threads.iter().filter(|thread| thread.frames.is_empty()).filter_map(|thread| match &thread.end {
-            End::Stopped(reason) if !reader::STACKLESS.contains(&reason.as_str()) => Some((thread.tid, reason)),
-            _ => None,
-        });
-    let (tid, reason) = unread.next()?;
-    Some(Error::NoStack { tid, others: unread.count(), reason: reason.clone() })
-}
-
-fn failure(pid: u32, error: &Error) -> Failure {
-    Failure { host: sys::host::name(), pid: Some(pid), reason: error.to_string() }
-}
+pub use options::{Options, Pause, Selection, Target};

@@ -8,10 +8,12 @@ use sys::ptrace;
 use syscalls::Sysno;
 use unwind::{Registers, Stop, arch};
 
-use super::python::{Chains, PythonStack};
+use super::options::Selection;
+use super::python::Chains;
+use super::python_stack::PythonStack;
 use super::reader::{self, LARGEST_COPY, Reader, Witness};
 use super::reading::{Copies, Reading};
-use super::{Selection, calls, gpu_threads, running};
+use super::{calls, gpu_threads, running};
 
 /// How long the stopped threads are kept waiting for one that is slow to stop.
 const STOP_DEADLINE: Duration = Duration::from_millis(250);

@@ -2,36 +2,29 @@
 
 use std::io::Read;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Instant, SystemTime};
 
 use model::{Process, Thread};
 use rustc_hash::{FxHashMap, FxHashSet};
-use sys::proc::{Dir, Stat, is_gone};
+use sys::proc::{Dir, is_gone};
 
-use super::describe::{Ids, Look, Stacks, describe};
+use super::describe::{Look, Stacks, describe};
+use super::error::Error;
 use super::file_locks::FileLocks;
+use super::ids::Ids;
+use super::liveness::live_thread;
 use super::objects::{self, Objects};
-use super::peers::Ends;
+use super::options::{Pause, Selection};
 use super::python::PythonReader;
 use super::reader::{self, Attempt, Reader};
 use super::reading::Reading;
-use super::{Error, Pause, Selection, Shared, calls, pause, rank};
+use super::shared::Shared;
+use super::{calls, pause, rank};
 use crate::space::{AddressSpace, Live};
 
-/// How often a process that calls `exec` meanwhile is begun again.
-const MOST_RESTARTS: usize = 5;
-const EXEC_TIME: Duration = Duration::from_millis(1);
-const LONGEST_EXEC: Duration = Duration::from_millis(200);
 /// Reading this many takes long enough to be worth overlapping with other work.
 const MANY_THREADS: usize = 64;
-const OUT_OF_TIME: &str = "time ran out before this thread was read";
-
-pub struct Outcome {
-    pub process: Process,
-    /// Why the process is not whole.
-    pub shortfall: Option<Error>,
-    pub ends: Ends,
-}
+pub const OUT_OF_TIME: &str = "time ran out before this thread was read";
 
 pub struct LiveProcess<'a> {
     pub reader: Reader<'a>,
@@ -45,65 +38,7 @@ pub struct LiveProcess<'a> {
     pub deadline: Instant,
 }
 
-/// The first thread that has not exited. A leader that has, has no memory or files to show.
-pub fn live_thread(process: &Dir) -> Result<(u32, Stat), Error> {
-    let stat = process.stat().map_err(|error| Error::opening(process.id, error))?;
-    if stat.is_kernel_thread() {
-        return Err(Error::KernelThread(process.id));
-    } else if !stat.has_exited() {
-        return Ok((process.id, stat));
-    }
-    let live = |tid| Some((tid, process.thread(tid).ok()?.stat().ok().filter(|stat| !stat.has_exited())?));
-    process.numbers_in("task").unwrap_or_default().into_iter().find_map(live).ok_or(Error::Zombie(stat.parent))
-}
-
-/// The process of a thread, or of itself.
-pub fn owner_of(id: u32) -> Result<u32, Error> {
-    let status = || Dir::of(id)?.status();
-    let mut found = status();
-    for _ in 0..MOST_RESTARTS {
-        if found.is_ok() || !comes_back(id) {
-            break;
-        }
-        found = status();
-    }
-    found.map(|status| status.pid().unwrap_or(id)).map_err(|error| Error::opening(id, error))
-}
-
-/// When another thread than the leader calls `exec`, the process looks dead for a moment.
-fn comes_back(pid: u32) -> bool {
-    let (deadline, mut absences) = (Instant::now() + LONGEST_EXEC, 0);
-    while absences < MOST_RESTARTS && Instant::now() < deadline {
-        std::thread::sleep(EXEC_TIME);
-        match Dir::of(pid).ok().and_then(|dir| live_thread(&dir).ok()) {
-            Some((_, stat)) if stat.layout != [0, 0] => return true,
-            // It has no program: it is between two, or on its way out.
-            Some(_) => {}
-            None => absences += 1,
-        }
-    }
-    false
-}
-
 impl<'a> LiveProcess<'a> {
-    pub fn read(shared: &'a Shared, pid: u32, selection: &Selection, deadline: Instant) -> Result<Outcome, Error> {
-        for _ in 0..MOST_RESTARTS {
-            let read = |process: Self| match shared.options.watch {
-                Some(duration) => process.watch(duration),
-                None => process.read_once(selection),
-            };
-            let outcome = Self::open(shared, pid, deadline).and_then(read);
-            match outcome.as_ref().map_or_else(Some, |outcome| outcome.shortfall.as_ref()) {
-                Some(Error::Replaced) => std::thread::sleep(EXEC_TIME),
-                Some(Error::Missing | Error::Exited | Error::Zombie(_)) if comes_back(pid) => {}
-                // It was there when it was asked for.
-                Some(Error::Missing) => return Err(Error::Exited),
-                _ => return outcome,
-            }
-        }
-        Err(Error::Replaced)
-    }
-
     pub fn open(shared: &'a Shared, pid: u32, deadline: Instant) -> Result<Self, Error> {
         let opening = |error| Error::opening(pid, error);
         let process = Dir::of(pid).map_err(opening)?;
@@ -141,29 +76,6 @@ impl<'a> LiveProcess<'a> {
         }
         let is_nested = live.dir.status().is_ok_and(|status| status.inner_id().is_some());
         Ok(Self { reader, live, facts, is_nested, layout: stat.layout, stacks: Stacks::default(), deadline })
-    }
-
-    fn read_once(mut self, selection: &Selection) -> Result<Outcome, Error> {
-        let (ids, readings) = self.read_threads(selection, &[])?;
-        let mut process = self.name(&ids, &readings, true);
-        process.is_excerpt = !selection.is_all();
-        self.describe_waits(&mut process.threads, &readings, true);
-        self.reader.python.iter_mut().for_each(|python| python.add_tasks(&self.reader.space, &mut process));
-        super::gpu::add(self.reader.shared, &self.reader.space, &mut process);
-        let missing = selection.tids.iter().find(|&&tid| readings.iter().all(|reading| reading.tid != tid));
-        let shortfall = match (self.check_unchanged(), missing) {
-            (Err(Error::Exited), _) if readings.iter().any(|reading| !reading.walk.frames.is_empty()) => {
-                Some(Error::Exited)
-            }
-            (Err(error), _) => return Err(error),
-            (_, Some(&tid)) if readings.is_empty() => return Err(Error::NoThread(tid)),
-            (_, Some(&tid)) => Some(Error::NoThread(tid)),
-            _ => readings
-                .iter()
-                .any(|reading| reading.unread.as_deref() == Some(OUT_OF_TIME))
-                .then_some(Error::Unfinished),
-        };
-        Ok(Outcome { process, shortfall, ends: Ends::ids_only(&self, &readings) })
     }
 
     /// Fails if what was read may be of another program, or of one that was being torn down.

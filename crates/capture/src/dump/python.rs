@@ -1,12 +1,12 @@
-//! Python's part of a dump: finding the interpreter, and setting its frames among the native ones.
+//! Python's part of a dump: finding the interpreter, and reading its threads.
 
 use model::python::Gil;
-use model::{Frame, Local, Memory, Name, Process};
-use python::{Chain, Interpreter, Names, Native, Pages, Run, Seen, Slot, Survey, Surveyor, ThreadState, weave};
+use model::{Memory, Name, Process};
+use python::{Chain, Interpreter, Names, Pages, Seen, Survey, Surveyor, ThreadState};
 use rustc_hash::{FxHashMap, FxHashSet};
-use unwind::{RawFrame, Stop, Walk};
 
-use super::describe::Ids;
+use super::ids::Ids;
+use super::python_stack::PythonStack;
 use super::reading::Reading;
 use super::{futex, rank};
 use crate::space::{AddressSpace, Loaded};
@@ -17,8 +17,6 @@ pub struct Chains {
     holds_gil: bool,
 }
 
-pub type StackKey = Vec<Vec<(Name, Name, Option<u32>)>>;
-
 pub struct PythonReader {
     interpreter: Interpreter,
     names: Names,
@@ -26,17 +24,6 @@ pub struct PythonReader {
     /// By the tid that we see.
     states: FxHashMap<u32, Vec<ThreadState>>,
     locals: bool,
-}
-
-/// One thread's Python frames; empty for a thread that Python does not know.
-#[derive(Clone, Default)]
-pub struct PythonStack {
-    runs: Vec<(ThreadState, Vec<Run>)>,
-    /// By the frame's address.
-    locals: FxHashMap<u64, Vec<Local>>,
-    holds_gil: bool,
-    /// The thread has frames, and they kept changing while they were read.
-    pub is_torn: bool,
 }
 
 impl PythonReader {
@@ -192,67 +179,4 @@ impl PythonReader {
 pub(crate) fn runtime_in(loaded: &Loaded) -> Option<u64> {
     let section = || Some(loaded.module.binary.elf.section(python::RUNTIME_SECTION)?.address.wrapping_add(loaded.bias));
     section().or_else(|| loaded.exported(python::RUNTIME_SYMBOL))
-}
-
-impl PythonStack {
-    pub fn torn() -> Self {
-        Self { is_torn: true, ..Self::default() }
-    }
-
-    fn runs(&self) -> impl Iterator<Item = &Run> {
-        self.runs.iter().flat_map(|(_, runs)| runs)
-    }
-
-    pub fn frames(&self) -> impl Iterator<Item = &python::Frame> {
-        self.runs().flat_map(|run| &run.frames)
-    }
-
-    pub fn has_same_frames(&self, other: &Self) -> bool {
-        let place = |frame: &python::Frame| (frame.address, frame.code.address, frame.line);
-        self.is_torn == other.is_torn && self.frames().map(place).eq(other.frames().map(place))
-    }
-
-    /// Whether the thread has entered Python, and was read.
-    pub fn is_known(&self) -> bool {
-        !self.runs.is_empty()
-    }
-
-    /// How many native frames lie inside the innermost Python frame; nothing if the two cannot be of one moment.
-    pub fn native_callees(&self, space: &AddressSpace, walk: &Walk) -> Option<usize> {
-        let (frames, agree) = self.weave(space, walk);
-        agree.then(|| frames.iter().take_while(|frame| !frame.is_python()).filter(|frame| !frame.inlined).count())
-    }
-
-    /// The same for threads whose frames read the same; nothing if they have values, which differ.
-    pub fn key(&self) -> Option<StackKey> {
-        let place = |frame: &python::Frame| (frame.code.function.clone(), frame.code.file.clone(), frame.line);
-        self.locals.is_empty().then(|| self.runs().map(|run| run.frames.iter().map(place).collect()).collect())
-    }
-
-    /// The whole stack, and whether its two halves agree.
-    pub fn weave(&self, space: &AddressSpace, walk: &Walk) -> (Vec<Frame>, bool) {
-        let name = |raw: &RawFrame| {
-            let mut frames = Vec::new();
-            space.name(raw, &mut frames);
-            frames
-        };
-        let mut named: Vec<_> = walk.frames.iter().map(name).collect();
-        let natives = walk.frames.iter().zip(&named);
-        let natives = natives
-            .map(|(raw, frames)| Native { sp: raw.sp, function: frames.last().and_then(|f| f.function.as_deref()) });
-        let runs: Vec<_> = self.runs().collect();
-        let addresses: Vec<_> = runs.iter().map(|run| run.c_stack).collect();
-        let woven = weave(&natives.collect::<Vec<_>>(), walk.stop == Stop::Complete, &addresses);
-        let mut frames = Vec::new();
-        for slot in woven.order {
-            match slot {
-                Slot::Native(index) => frames.append(&mut named[index]),
-                Slot::Run(index) => frames.extend(runs[index].frames.iter().map(|frame| Frame {
-                    locals: self.locals.get(&frame.address).cloned().unwrap_or_default(),
-                    ..frame.to_model()
-                })),
-            }
-        }
-        (frames, woven.agrees)
-    }
 }

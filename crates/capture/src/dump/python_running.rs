@@ -10,7 +10,8 @@ use sys::perf::{self, OneShot, Sample};
 use sys::proc::Dir;
 use unwind::{Registers, Walk, arch};
 
-use super::python::{Chains, PythonStack};
+use super::python::Chains;
+use super::python_stack::PythonStack;
 use super::reader::{Reader, Witness};
 use super::reading::{Copies, Reading};
 use crate::space::AddressSpace;

@@ -12,9 +12,9 @@ use sys::descriptors::Kept;
 use sys::proc::{Blocked, Dir, Schedule, Stat};
 use unwind::{RawFrame, Registers, Stop, Unwinder, arch};
 
-use super::Shared;
 use super::python::PythonReader;
 use super::reading::{Copies, Extended, Reading};
+use super::shared::Shared;
 use crate::space::AddressSpace;
 
 /// Most stacks fit, and a copy of this much takes a few microseconds.
@@ -135,7 +135,7 @@ impl Reader<'_> {
         if let (Some(python), Some(chains)) = (&mut self.python, chains) {
             let stack = chains.and_then(|chains| python.name(&self.space, chains, true));
             (is_torn, read_late) = (stack.is_none(), read_late || python.reads_locals());
-            reading.python = stack.unwrap_or_else(super::python::PythonStack::torn);
+            reading.python = stack.unwrap_or_else(super::python_stack::PythonStack::torn);
         }
         if (read_late || is_torn) && witness.saw_it_run()? {
             let top = reading.walk.frames.iter().map(|frame| frame.sp).max().unwrap_or(blocked.sp);

@@ -7,7 +7,7 @@ use model::{Memory, MemoryCopy};
 use sys::proc::{Schedule, Syscall};
 use unwind::{Registers, Walk};
 
-use super::python::PythonStack;
+use super::python_stack::PythonStack;
 
 #[derive(Clone, Default)]
 pub struct Reading {

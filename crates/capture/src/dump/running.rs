@@ -7,7 +7,7 @@ use sys::perf::{self, OneShot, Sample};
 use sys::proc::{Dir, is_gone};
 use unwind::{Registers, Stop, arch};
 
-use super::python::PythonStack;
+use super::python_stack::PythonStack;
 use super::reader::{Attempt, LARGEST_COPY, Reader};
 use super::reading::{Copies, Reading};
 

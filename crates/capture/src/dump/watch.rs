@@ -7,10 +7,15 @@ use model::{Process, Thread, Watch};
 use rustc_hash::FxHashMap;
 use sys::proc::Dir;
 
-use super::process::{LiveProcess, Outcome, live_thread};
+use super::ends::Ends;
+use super::error::Error;
+use super::liveness::live_thread;
+use super::options::Selection;
+use super::outcome::Outcome;
+use super::process::LiveProcess;
 use super::reading::Reading;
 use super::tracker::Tracker;
-use super::{Error, Selection, peers, spin, tree};
+use super::{spin, tree};
 
 const INTERVALS: u32 = 10;
 /// However long a look takes.
@@ -65,7 +70,7 @@ impl LiveProcess<'_> {
         process.watch = Some(watch);
         self.reader.python.iter_mut().for_each(|python| python.add_tasks(&self.reader.space, &mut process));
         super::gpu::add(self.reader.shared, &self.reader.space, &mut process);
-        let ends = peers::Ends::of(&self, &mut process, &readings);
+        let ends = Ends::of(&self, &mut process, &readings);
         let shortfall = (watch.looks < FEWEST_LOOKS).then_some(Error::Unfinished);
         Ok(Outcome { process, shortfall, ends })
     }

@@ -4,7 +4,9 @@ use std::io::{self, BufRead, Read};
 
 use rustc_hash::FxHashMap;
 
-use super::{Kind, Location, LocationId, Measure, Process, Profile, Sample, StackId, Thread};
+use super::parts::{Measure, Process, Sample, Thread};
+use super::stacks::{Kind, Location, LocationId, StackId};
+use super::whole::Profile;
 
 const LONGEST_LINE: u64 = 64 << 20;
 

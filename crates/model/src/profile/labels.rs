@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::{Naming, Profile};
-use crate::Name;
+use crate::frame::Name;
 
 impl Profile {
     /// Each thread's label: its name, or its entry function if the name is only its creator's.

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::{Frame, Name};
+use crate::frame::{Frame, Name};
 
 const TRUNCATED: &str = "[truncated]";
 

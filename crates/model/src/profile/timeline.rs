@@ -1,6 +1,6 @@
 //! When the weight of a profile fell, in bounded memory.
 
-use super::Sample;
+use super::parts::Sample;
 
 const MOST_SAMPLES: usize = 1 << 20;
 
@@ -63,7 +63,8 @@ impl Timeline {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::profile::{StackId, ThreadId};
+    use crate::profile::parts::ThreadId;
+    use crate::profile::stacks::StackId;
 
     #[test]
     fn thinning_keeps_the_shares_of_a_periodic_load() {

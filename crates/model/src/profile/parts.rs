@@ -1,0 +1,133 @@
+//! What a profile is made of.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::stacks::StackId;
+use crate::frame::Name;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Unit {
+    Samples,
+    Nanoseconds,
+    Bytes,
+}
+
+/// What the weights of a profile count.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Measure {
+    /// In words for the user, such as `CPU time` or `device memory`.
+    pub subject: String,
+    pub unit: Unit,
+    /// The time that one sample stands for, where that is known.
+    pub period_ns: Option<u64>,
+}
+
+impl Measure {
+    pub fn samples(subject: &str, period_ns: Option<u64>) -> Self {
+        Self { subject: subject.into(), unit: Unit::Samples, period_ns }
+    }
+
+    pub fn new(subject: &str, unit: Unit) -> Self {
+        Self { subject: subject.into(), unit, period_ns: None }
+    }
+
+    /// The time that a weight of one stands for.
+    pub fn nanoseconds(&self) -> Option<u64> {
+        match self.unit {
+            Unit::Samples => self.period_ns.filter(|&period| period > 0),
+            Unit::Nanoseconds => Some(1),
+            Unit::Bytes => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ProcessId(pub u32);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ThreadId(pub u32);
+
+/// One program in one process: an exec starts another.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Process {
+    pub pid: u32,
+    pub host: String,
+    pub rank: Option<u32>,
+    pub name: String,
+    pub command: Vec<String>,
+    /// The length of the input that this process came from; `Profile::merge` fills it in.
+    #[serde(skip)]
+    pub observed_us: Option<u64>,
+}
+
+/// Where a thread's name came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Naming {
+    Own,
+    /// It was seen to start, and has not been named since.
+    Inherited,
+    /// It was there before we looked.
+    #[serde(other)]
+    Unknown,
+}
+
+/// A thread, or anything else that does one thing at a time, such as a GPU stream.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Thread {
+    pub process: ProcessId,
+    /// Zero for what is no thread of the kernel's.
+    pub tid: u32,
+    pub name: Name,
+    pub naming: Naming,
+    /// The function that the thread was started to run.
+    pub entry: Option<Name>,
+}
+
+impl Thread {
+    pub fn named(process: ProcessId, tid: u32, name: &str) -> Self {
+        Self { process, tid, name: name.into(), naming: Naming::Own, entry: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sample {
+    /// From the start of the input; zero where the input has no times.
+    pub time_us: u64,
+    pub weight: u64,
+    pub thread: ThreadId,
+    pub stack: StackId,
+}
+
+/// How far a profile can be trusted.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Quality {
+    /// Samples that were taken and never read.
+    pub lost: u64,
+    /// What stacks lacked, in words for the user, and in how many samples.
+    pub gaps: BTreeMap<String, u64>,
+    pub notices: Vec<String>,
+}
+
+impl Quality {
+    pub fn add(&mut self, other: Self) {
+        self.lost = self.lost.saturating_add(other.lost);
+        for (gap, samples) in other.gaps {
+            let sum = self.gaps.entry(gap).or_default();
+            *sum = sum.saturating_add(samples);
+        }
+        other.notices.into_iter().for_each(|notice| self.notice(notice));
+    }
+
+    pub fn notice(&mut self, notice: String) {
+        const MOST_NOTICES: usize = 100;
+        if self.notices.len() < MOST_NOTICES && !self.notices.contains(&notice) {
+            self.notices.push(notice);
+        }
+    }
+}
