@@ -109,6 +109,8 @@ pub fn read(targets: &[Target], options: Options, files: &Files) -> anyhow::Resu
     if !options.locals {
         stored::drop_locals(&mut parts);
     }
+    // Ctrl-C ends a watch early, and what it has read is still shown and saved.
+    let _deferral = options.watch.map(|_| sys::signals::defer());
     parts.extend((!live.is_empty()).then(|| Dumper::new(options).dump(&live)));
     Ok(parts)
 }

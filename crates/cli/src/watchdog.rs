@@ -104,7 +104,7 @@ impl Watchdog {
 
     fn watch(&self, job: Job) {
         let part = (self.limit / PARTS).clamp(SHORTEST_PART, LONGEST_PART);
-        let dumper = Dumper::new(Options { pause: Pause::Never, ..target::watching(part) });
+        let dumper = Dumper::new(Options { pause: Pause::Never, outlives: false, ..target::watching(part) });
         let (mut timer, mut stalls, mut unread) = (stall::Timer::new(self.limit), 0, 0);
         loop {
             let snapshot = look(&dumper, job);

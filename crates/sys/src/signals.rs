@@ -14,6 +14,19 @@ pub fn catch() {
     fail_large_writes();
 }
 
+/// While it lives, those signals only set [`asked_to_finish`]. One that is ignored stays so.
+pub struct Deferral(Vec<i32>);
+
+pub fn defer() -> Deferral {
+    Deferral(ENDING.into_iter().filter(|&signal| !is_ignored(signal)).inspect(|&signal| handle(signal)).collect())
+}
+
+impl Drop for Deferral {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|&signal| set_ignored(signal, false));
+    }
+}
+
 /// From now on a write past `ulimit -f` fails, where it would have killed us.
 pub fn fail_large_writes() {
     set_ignored(libc::SIGXFSZ, true);

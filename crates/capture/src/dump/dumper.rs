@@ -53,7 +53,11 @@ impl Dumper {
         // Those outside the job that it waits for are watched too.
         let outsiders = peers::outsiders(&outcomes).into_iter().map(Target::process).collect();
         outcomes.extend(self.read_and_join(outsiders, &outcomes, deadline, &mut snapshot.failures));
-        for Outcome { process, shortfall, .. } in outcomes {
+        let mut is_interruption_told = false;
+        for Outcome { process, mut shortfall, .. } in outcomes {
+            if matches!(shortfall, Some(Error::Interrupted)) && std::mem::replace(&mut is_interruption_told, true) {
+                shortfall = None;
+            }
             let shortfall = shortfall.or_else(|| unread_threads(&process));
             snapshot.failures.extend(shortfall.map(|error| failure(process.pid, &error)));
             snapshot.processes.push(process);
@@ -82,8 +86,15 @@ impl Dumper {
         let roots: Vec<_> = named.map(|request| request.pid).collect();
         errors.retain(|(_, error)| job.is_empty() || !error.is_exit());
         let mut outcomes = Vec::new();
+        let mut has_root_exited = false;
         for (request, outcome) in self.read_all(requests, deadline) {
+            let has_exited = matches!(outcome, Ok(Outcome { shortfall: Some(Error::ExitedInWatch), .. }));
+            if request.is_named {
+                has_root_exited = job.is_empty() && (has_exited || outcome.as_ref().is_err_and(Error::is_exit));
+            }
             match outcome {
+                // In a job that lives on, a process that ends is only turnover.
+                Ok(_) if has_exited && !has_root_exited => {}
                 Ok(outcome) => outcomes.push(outcome),
                 Err(error) if error.is_exit() && !roots.contains(&request.pid) => {}
                 Err(error) => errors.push((request.pid, error)),
@@ -102,8 +113,12 @@ impl Dumper {
             errors.extend(Shortage::take().map(|shortage| (targets[0].id, Error::Short(shortage))));
             (requests, errors)
         };
-        let timed_out = |id| (id, Error::TimedOut(self.0.options.timeout));
+        let timed_out = |id| (id, self.lateness());
         deadline::by(deadline, find).unwrap_or_else(|| (Vec::new(), ids.into_iter().map(timed_out).collect()))
+    }
+
+    fn lateness(&self) -> Error {
+        if sys::signals::asked_to_finish() { Error::Abandoned } else { Error::TimedOut(self.0.options.timeout) }
     }
 
     /// One for each process, with descendants after their ancestors.
@@ -144,11 +159,11 @@ impl Dumper {
     /// Each process gets a thread, because a read of /proc can block for as long as the target holds a kernel lock.
     fn read_all(&self, requests: Vec<Request>, deadline: Instant) -> Vec<(Request, Result<Outcome, Error>)> {
         let options = &self.0.options;
-        let mut outcomes: Vec<_> = requests.iter().map(|_| Err(Error::TimedOut(options.timeout))).collect();
+        let mut outcomes: Vec<_> = requests.iter().map(|_| None).collect();
         // What is read by then can still be named and reported in time.
         let wind_up = deadline - options.timeout / 4;
         // And joined with the others, even if one never answers.
-        let deadline = deadline - options.timeout / 8;
+        let mut deadline = deadline - options.timeout / 8;
         let mut room = match options.watch {
             Some(_) => MOST_AT_ONCE,
             None => std::thread::available_parallelism().map_or(1, usize::from).min(8),
@@ -168,15 +183,16 @@ impl Dumper {
                 };
                 match std::thread::Builder::new().spawn(read) {
                     Ok(_) => running += 1,
-                    Err(error) => outcomes[index] = Err(Error::Other(error)),
+                    Err(error) => outcomes[index] = Some(Err(Error::Other(error))),
                 }
             }
+            deadline = deadline::hastened(deadline);
             match receiver.recv_timeout(PATIENCE.min(deadline.saturating_duration_since(Instant::now()))) {
-                Ok((index, outcome)) => (outcomes[index], running) = (outcome, running - 1),
+                Ok((index, outcome)) => (outcomes[index], running) = (Some(outcome), running - 1),
                 Err(_) => room = MOST_AT_ONCE.min(room + 1),
             }
         }
-        requests.into_iter().zip(outcomes).collect()
+        requests.into_iter().zip(outcomes.into_iter().map(|it| it.unwrap_or_else(|| Err(self.lateness())))).collect()
     }
 }
 

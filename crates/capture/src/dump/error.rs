@@ -21,6 +21,12 @@ pub enum Error {
     Zombie(u32),
     #[error("it exited while it was being read")]
     Exited,
+    #[error("it exited during the watch; it is shown as it was last read")]
+    ExitedInWatch,
+    #[error("the watch was interrupted, so the answer is partial")]
+    Interrupted,
+    #[error("the watch was interrupted before it was read")]
+    Abandoned,
     #[error("it kept replacing its program (exec) while it was being read; try again")]
     Replaced,
     #[error("it has no thread {0}; `stallscope inspect` lists its threads")]

@@ -21,6 +21,8 @@ pub struct Options {
     pub download: bool,
     /// Look several times over this long, for each thread's motion and the other ends of pipes and sockets.
     pub watch: Option<Duration>,
+    /// Keep what was read of a job that exits during the watch.
+    pub outlives: bool,
 }
 
 impl Default for Options {
@@ -32,6 +34,7 @@ impl Default for Options {
             timeout: Duration::from_secs(30),
             download: true,
             watch: None,
+            outlives: true,
         }
     }
 }

@@ -19,7 +19,7 @@ pub fn process(shared: &Shared, pid: u32, selection: &Selection, deadline: Insta
         let outcome = LiveProcess::open(shared, pid, deadline).and_then(read);
         match outcome.as_ref().map_or_else(Some, |outcome| outcome.shortfall.as_ref()) {
             Some(Error::Replaced) => std::thread::sleep(EXEC_TIME),
-            Some(Error::Missing | Error::Exited | Error::Zombie(_)) if comes_back(pid) => {}
+            Some(Error::Missing | Error::Exited | Error::ExitedInWatch | Error::Zombie(_)) if comes_back(pid) => {}
             // It was there when it was asked for.
             Some(Error::Missing) => return Err(Error::Exited),
             _ => return outcome,

@@ -10,6 +10,7 @@ use sys::proc::Schedule;
 
 use super::reading::Reading;
 
+#[derive(Clone)]
 pub struct Tracker {
     pub tid: u32,
     pub track: Track,

@@ -6,6 +6,7 @@ use model::python::Gil;
 use model::{Process, Thread, Watch};
 use rustc_hash::FxHashMap;
 use sys::proc::Dir;
+use sys::signals::asked_to_finish;
 
 use super::ends::Ends;
 use super::error::Error;
@@ -20,59 +21,129 @@ use super::{spin, tree};
 const INTERVALS: u32 = 10;
 /// However long a look takes.
 const FEWEST_LOOKS: u32 = 3;
+/// A watch that is cut shorter than this cannot tell a hang from a pause.
+const SHORTEST_PART: Duration = Duration::from_secs(1);
+const NAP: Duration = Duration::from_millis(110);
+const NAPS_PER_CHECK: u64 = 5;
 /// How many of a thread's Python frames, from each end, have their variables compared.
 const COMPARED_FRAMES: usize = 24;
 const MOST_SPINNERS: usize = 64;
 const SPIN_SAMPLING: Duration = Duration::from_millis(500);
 
+/// What a watch has found so far.
+#[derive(Clone, Default)]
+struct Seen {
+    watch: Watch,
+    trackers: FxHashMap<u32, Tracker>,
+    /// At the start.
+    children: Vec<u32>,
+}
+
 impl LiveProcess<'_> {
     pub fn watch(mut self, duration: Duration) -> Result<Outcome, Error> {
-        let children = tree::children(&self.reader.process);
-        let (mut trackers, mut readings) = (FxHashMap::<u32, Tracker>::default(), Vec::new());
-        let (mut watch, mut start) = (Watch::default(), None);
-        let mut records = Vec::new();
-        let mut process = loop {
+        let mut interim = None;
+        match (self.look_until_done(duration, &mut interim), interim) {
+            (Err(error), Some(interim)) if error.is_exit() => {
+                Ok(Outcome { shortfall: Some(Error::ExitedInWatch), ..interim })
+            }
+            (outcome, _) => outcome,
+        }
+    }
+
+    /// Descriptors and memory go with a process, so `interim` is kept ready: the outcome of a watch that ended sooner.
+    fn look_until_done(&mut self, duration: Duration, interim: &mut Option<Outcome>) -> Result<Outcome, Error> {
+        let mut seen = Seen { children: tree::children(&self.reader.process), ..Seen::default() };
+        let (mut readings, mut records) = (Vec::new(), Vec::new());
+        let (mut start, mut interim_due) = (None, Duration::ZERO);
+        loop {
             let ids;
             // Every thread is watched at least from the end of the first reading to the start of the last.
             let watched = start.map(|start: Instant| start.elapsed()).unwrap_or_default();
+            let is_whole = watched >= duration && seen.watch.looks + 1 >= FEWEST_LOOKS;
+            let is_interrupted = !is_whole && asked_to_finish();
+            let is_interim = self.reader.shared.options.outlives && (interim_due..duration).contains(&watched);
             (ids, readings) = self.read_threads(&Selection::default(), &readings)?;
             let start = *start.get_or_insert_with(Instant::now);
-            let is_last = watched >= duration && watch.looks + 1 >= FEWEST_LOOKS;
-            let mut process = self.name(&ids, &readings, is_last || watch.looks == 0);
-            records.append(&mut process.records);
+            let is_first = seen.watch.looks == 0;
+            let mut process = self.name(&ids, &readings, is_first || is_whole || is_interrupted || is_interim);
+            process.records.splice(..0, records.iter().cloned());
+            if is_first {
+                records = process.records.clone();
+            }
             self.check_unchanged()?;
             self.describe_waits(&mut process.threads, &readings, false);
-            let known = trackers.len();
-            let kept = self.follow(&mut trackers, &mut process, &readings);
-            watch.turnover |= watch.looks > 0 && (kept != known || kept != trackers.len());
-            watch.looks += 1;
+            let known = seen.trackers.len();
+            let kept = self.follow(&mut seen.trackers, &mut process, &readings);
+            seen.watch.turnover |= !is_first && (kept != known || kept != seen.trackers.len());
+            seen.watch.looks += 1;
+            seen.watch.duration_ms = watched.as_millis() as u64;
 
-            watch.duration_ms = watched.as_millis() as u64;
-            if is_last || Instant::now() >= self.deadline {
-                break process;
+            let is_telling = watched >= SHORTEST_PART && seen.watch.looks >= FEWEST_LOOKS;
+            if is_whole || is_interrupted || Instant::now() >= self.deadline {
+                let shortfall = match is_interrupted {
+                    true => Some(Error::Interrupted),
+                    false => (seen.watch.looks < FEWEST_LOOKS).then_some(Error::Unfinished),
+                };
+                let outcome = self.conclude(process, &readings, seen, is_telling || !is_interrupted);
+                if interim.is_some() {
+                    self.check_unchanged()?;
+                }
+                return Ok(Outcome { shortfall, ..outcome });
+            } else if is_interim {
+                let outcome = self.conclude(process, &readings, seen.clone(), is_telling);
+                // One that may lack its last details is better than none.
+                if self.check_unchanged().is_ok() || interim.is_none() {
+                    *interim = Some(outcome);
+                }
+                interim_due = watched + SHORTEST_PART;
             }
             let (elapsed, interval) = (start.elapsed(), duration / INTERVALS);
             let due =
                 interval * (elapsed.as_nanos() / interval.as_nanos().max(1) + 1).min((INTERVALS + 1).into()) as u32;
-            std::thread::sleep(due.min(duration).saturating_sub(elapsed));
-        };
+            // A long watch may be cut short, and should have something to tell by then.
+            let soon = if seen.watch.looks < FEWEST_LOOKS { SHORTEST_PART / 2 * seen.watch.looks } else { duration };
+            self.rest_until(start + due.min(soon).min(duration))?;
+        }
+    }
+
+    /// The looks of a long watch are far apart, and neither Ctrl-C nor the process's end should wait for the next.
+    fn rest_until(&self, due: Instant) -> Result<(), Error> {
+        for naps in 1u64.. {
+            let left = due.saturating_duration_since(Instant::now());
+            if left.is_zero() || asked_to_finish() {
+                break;
+            } else if naps.is_multiple_of(NAPS_PER_CHECK) {
+                self.check_unchanged()?;
+            }
+            std::thread::sleep(left.min(NAP));
+        }
+        Ok(())
+    }
+
+    /// Adds what is slow to read. Unless the watch `is_telling`, the process counts as seen once.
+    fn conclude(&mut self, mut process: Process, readings: &[Reading], mut seen: Seen, is_telling: bool) -> Outcome {
         let remaining = tree::children(&self.reader.process);
-        watch.turnover |= children != remaining;
+        seen.watch.turnover |= seen.children != remaining;
         let has_exited =
             |&pid: &u32| Dir::of(pid).is_ok_and(|child| matches!(live_thread(&child), Err(Error::Zombie(_))));
         let (exited, living) = remaining.into_iter().partition(has_exited);
-        (process.children, process.exited_children, process.records) = (Some(living), exited, records);
+        (process.children, process.exited_children) = (Some(living), exited);
 
-        let mut trackers: Vec<_> = readings.iter().filter_map(|reading| trackers.remove(&reading.tid)).collect();
-        self.confirm_spins(&mut trackers);
+        let mut trackers: Vec<_> = readings.iter().filter_map(|reading| seen.trackers.remove(&reading.tid)).collect();
+        if is_telling {
+            self.confirm_spins(&mut trackers);
+        }
+        let readings: Vec<_>;
         (process.threads, readings) = trackers.into_iter().filter_map(Tracker::conclude).unzip();
+        match is_telling {
+            true => process.watch = Some(seen.watch),
+            false => process.threads.iter_mut().for_each(|thread| thread.track = None),
+        }
         self.describe_waits(&mut process.threads, &readings, true);
-        process.watch = Some(watch);
         self.reader.python.iter_mut().for_each(|python| python.add_tasks(&self.reader.space, &mut process));
         super::gpu::add(self.reader.shared, &self.reader.space, &mut process);
-        let ends = Ends::of(&self, &mut process, &readings);
-        let shortfall = (watch.looks < FEWEST_LOOKS).then_some(Error::Unfinished);
-        Ok(Outcome { process, shortfall, ends })
+        let ends = Ends::of(self, &mut process, &readings);
+        Outcome { process, shortfall: None, ends }
     }
 
     /// Moves the threads of one look into their trackers. Returns how many had one already.

@@ -3,10 +3,13 @@
 use std::io::{self, Read};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use sys::signals::asked_to_finish;
+
+const POLL: Duration = Duration::from_millis(100);
 const LARGEST_ANSWER: u64 = 256 << 20;
 const LONGEST_COMPLAINT: u64 = 64 << 10;
 
@@ -25,6 +28,7 @@ pub enum Silence {
     TimedOut,
     /// The deadline passed while other hosts took up every place.
     NotAsked,
+    Interrupted,
 }
 
 /// Calls `deliver` on this thread with each index below `count`, as the answers come.
@@ -50,7 +54,9 @@ pub fn each(
 }
 
 pub fn ask(mut command: Command, deadline: Instant) -> Result<Answer, Silence> {
-    if Instant::now() >= deadline {
+    if asked_to_finish() {
+        return Err(Silence::Interrupted);
+    } else if Instant::now() >= deadline {
         return Err(Silence::NotAsked);
     }
     let program = command.get_program().to_string_lossy().into_owned();
@@ -58,14 +64,26 @@ pub fn ask(mut command: Command, deadline: Instant) -> Result<Answer, Silence> {
     let mut child = spawned.map_err(|error| Silence::CannotRun(program.clone(), error))?;
     let output = read_aside(child.stdout.take(), LARGEST_ANSWER);
     let errors = read_aside(child.stderr.take(), LONGEST_COMPLAINT);
-    let answer = output.recv_timeout(deadline.saturating_duration_since(Instant::now())).map(|output| {
+    let answer = await_output(&output, deadline).map(|output| {
         let errors = errors.recv_timeout(LAST_WORDS).unwrap_or_default();
         let ending = ending(&mut child);
         Answer { output, complaint: last_lines(&errors).unwrap_or(format!("{program} {ending}")) }
     });
     let _ = child.kill();
     let _ = child.wait();
-    answer.map_err(|_| Silence::TimedOut)
+    answer
+}
+
+fn await_output(output: &Receiver<Vec<u8>>, deadline: Instant) -> Result<Vec<u8>, Silence> {
+    loop {
+        match output.recv_timeout(POLL.min(deadline.saturating_duration_since(Instant::now()))) {
+            // Ctrl-C reaches the command too.
+            Ok(bytes) if !(bytes.is_empty() && asked_to_finish()) => return Ok(bytes),
+            _ if asked_to_finish() => return Err(Silence::Interrupted),
+            Err(RecvTimeoutError::Timeout) if Instant::now() < deadline => {}
+            _ => return Err(Silence::TimedOut),
+        }
+    }
 }
 
 /// The thread is never joined, because a process that the command left behind can hold the pipe open for ever.

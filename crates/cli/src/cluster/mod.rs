@@ -108,6 +108,8 @@ impl Arguments {
         let hosts: Vec<&Host> = listed.chain(nodes.iter().map(|node| &node.host)).collect();
 
         sys::host::raise_file_limit();
+        // Ctrl-C gives up on the hosts that have not answered, and keeps the others.
+        let _deferral = sys::signals::defer();
         let mut reader = Reader::default();
         let mut answers: Vec<_> = hosts.iter().map(|_| Err(String::new())).collect();
         for ssh in [Ssh::Current, Ssh::Old] {
@@ -168,6 +170,7 @@ fn explain(silence: Silence, timeout: Duration) -> String {
     match silence {
         Silence::CannotRun(program, error) => format!("cannot run {program}: {error}"),
         Silence::TimedOut => format!("no answer in {}", terminal::duration(timeout)),
+        Silence::Interrupted => "the watch was interrupted before it answered".into(),
         Silence::NotAsked => "not asked before the deadline; raise --timeout or --fanout".into(),
     }
 }

@@ -213,6 +213,18 @@ fn a_host_that_hangs_or_babbles_spoils_nothing() {
 }
 
 #[test]
+fn an_interrupt_gives_up_on_a_silent_host_and_keeps_the_others() {
+    let (scratch, target) = (Scratch::new(), Target::ready(&mut stepper()).settled());
+    // One host is asked at a time, so the first has answered when the second is reached.
+    let via = r#"sh -c 'test $0 = good && exec "$@"; kill -TERM $PPID; exec sleep 600' {host}"#;
+    let mut why = stallscope(&["why", &target.pid(), "--hosts", "good,mute,last", "--fanout", "1", "--timeout", "1h"]);
+    why.args(["--via", via, "--remote-path", BINARY, "--save", text(&scratch.path("job.snap"))]);
+    let (shown, errors) = ending(3, &mut why);
+    assert!(shown.starts_with("DEADLOCK") && errors.matches("interrupted").count() == 2, "{shown}{errors}");
+    assert_eq!(ending(3, &mut stallscope(&["why", text(&scratch.path("job.snap"))])).0, shown);
+}
+
+#[test]
 fn what_could_be_code_or_an_option_is_wrong_usage() {
     for arguments in [
         &["--hosts=a;b"][..],

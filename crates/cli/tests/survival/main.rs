@@ -1,7 +1,8 @@
-//! The answer survives files that lie, change or hang, and limits on descriptors; or else it says what is missing.
+//! The answer survives files that lie, change or hang, limits on descriptors and an early end; or else it says what is missing.
 
 #[path = "../common/mod.rs"]
 mod common;
+mod cut_short;
 mod files;
 mod fuzzed;
 mod limits;

@@ -70,7 +70,10 @@ impl<'d, 'a> Narrator<'d, 'a> {
         let failures = &self.diagnosis.graph.snapshot.failures;
         let pids = words::numbered("pid", failures.iter().filter_map(|failure| failure.pid));
         let places = words::some_of(failures.iter().filter(|it| it.pid.is_none()).map(|it| it.host.clone()), 3);
-        format!("{} could not be read", if places.is_empty() { pids } else { places })
+        let processes = &self.diagnosis.graph.snapshot.processes;
+        let is_shown = |it: &model::Failure| processes.iter().any(|one| Some(one.pid) == it.pid && one.host == it.host);
+        let extent = if failures.iter().all(is_shown) { " in full" } else { "" };
+        format!("{} could not be read{extent}", if places.is_empty() { pids } else { places })
     }
 }
 
