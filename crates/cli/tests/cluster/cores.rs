@@ -82,6 +82,26 @@ fn cores_of_python_agree_with_its_live_dump() {
 }
 
 #[test]
+fn a_snapshot_and_a_core_of_one_process_show_what_moved() {
+    use std::io::Write;
+
+    let scratch = Scratch::new();
+    let mut target = start(&scratch, &["/usr/bin/python3", text(&repository("tests/programs/cluster/stepper.py"))]);
+    let (pid, snapshot) = (target.child.id(), scratch.path("first.snap"));
+    succeed(&mut stallscope(&["dump", &target.pid(), "--save", text(&snapshot)]));
+    target.child.stdin.as_mut().unwrap().write_all(b"\nleave\n").unwrap();
+    while target.line() != "left" {}
+    let target = target.settled();
+    let from_gdb = gcore(&scratch, &target);
+    for core in from_gdb.into_iter().chain(kernel_core(&scratch, target.settled())) {
+        let movement = json(&mut stallscope(&["diff", "--json", text(&core), text(&snapshot)]));
+        let counts = ["still", "started", "ended", "not_read"].map(|list| movement[list].as_array().unwrap().len());
+        assert_eq!((each(&movement["moved"], "tid"), counts), (json!([pid]), [2, 0, 0, 0]), "{movement}");
+        assert_eq!(movement["moved"][0]["counters"], json!([{"name": "step", "before": 0, "after": 1}]));
+    }
+}
+
+#[test]
 fn a_binary_with_another_build_id_is_named_and_not_used() {
     let scratch = Scratch::new();
     let Some(core) = gcore(&scratch, &deadlock(&scratch)) else { return };

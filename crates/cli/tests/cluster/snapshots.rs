@@ -102,6 +102,34 @@ fn two_snapshots_show_what_moved() {
 }
 
 #[test]
+fn what_was_only_not_read_has_neither_started_nor_ended() {
+    let scratch = Scratch::new();
+    let mut shell = Command::new("sh");
+    shell.args(["-c", r#""$0"; echo; read line"#]).arg(scratch.compile("tests/programs/cluster/deadlock.c", ""));
+    let mut job = Target::ready(&mut shell).settled();
+    let child = scratch.shell(&format!("cat /proc/{0}/task/{0}/children", job.pid())).trim().to_owned();
+    let save = |name: &str, arguments: &[&str]| {
+        succeed(stallscope(&["dump", "--save", text(&scratch.path(name))]).args(arguments));
+    };
+    let counts = |before: &str, after: &str| {
+        let movement = json(stallscope(&["diff", "--json", before, after]).current_dir(scratch.path("")));
+        ["started", "ended", "not_read"].map(|list| movement[list].as_array().unwrap().len())
+    };
+    let one_thread = format!("{child}/{child}");
+    save("early", &[&job.pid(), &one_thread]);
+    save("whole", &["--tree", &job.pid()]);
+    save("late", &[&job.pid(), &one_thread]);
+    save("parent", &[&job.pid()]);
+    assert_eq!([counts("early", "whole"), counts("whole", "late")], [[0, 0, 2]; 2]);
+    assert_eq!(counts("whole", "parent"), [0, 0, 3]);
+
+    signal("TERM", &child);
+    job.line();
+    save("bereft", &[&job.pid()]);
+    assert_eq!(counts("whole", "bereft"), [0, 3, 0]);
+}
+
+#[test]
 fn the_sample_of_each_version_opens() {
     let verdict = json(&mut stallscope(&["why", "--json", text(&repository("tests/samples/snapshot-v1.snap"))]));
     assert_eq!(json!([verdict["verdict"], verdict["culprits"][0]["rank"]]), json!(["stuck", 2]));
