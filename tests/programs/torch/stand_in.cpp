@@ -169,6 +169,8 @@ int cudaFree(void *address) { return free(address), 0; }
 int cudaMemcpyAsync(void *to, const void *from, size_t size, cudaMemcpyKind) { return memcpy(to, from, size), 0; }
 int cudaStreamCreateWithPriority(void **stream) { return new_handle(stream); }
 int cudaEventCreateWithFlags(void **event) { return new_handle(event); }
+int cudaEventCreate(void **event) { return new_handle(event); }
+int cudaEventElapsedTime(float *milliseconds) { return *milliseconds = 1, 0; }
 int cudaEventRecord(void *event, void *stream) {
   std::lock_guard guard(lock);
   return points[event] = points[stream], 0;

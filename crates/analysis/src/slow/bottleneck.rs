@@ -99,9 +99,15 @@ pub enum Cause {
     #[default]
     Plain,
     /// The same rank is late throughout.
-    SteadyRank { ranks: usize, extra_per_step: Option<Duration> },
+    SteadyRank {
+        ranks: usize,
+        extra_per_step: Option<Duration>,
+    },
     /// Each of these ranks was the last for a while, the likeliest first.
-    ChangingRank { ranks: usize, late: Vec<u32> },
+    ChangingRank {
+        ranks: usize,
+        late: Vec<u32>,
+    },
     /// Every rank is inside a collective, and none of them works.
     Collectives,
     /// The waits are for batches of a data loader.
@@ -111,8 +117,14 @@ pub enum Cause {
     /// The system call that waits.
     Call(Name),
     Crowded(Crowding),
-    Quota { cores: f64, throttled_periods: u64, periods: u64 },
-    MajorFaults { per_second: f64 },
+    Quota {
+        cores: f64,
+        throttled_periods: u64,
+        periods: u64,
+    },
+    MajorFaults {
+        per_second: f64,
+    },
     MinorFaults,
     /// The share of the time in which no stream had work.
     IdleDevice(f64),
@@ -121,10 +133,20 @@ pub enum Cause {
 /// Why threads queue for a processor. `runnable` is how many wanted one, on average.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Crowding {
-    Affinity { runnable: f64, allowed: Vec<u32>, online: usize },
-    Threads { runnable: f64, processors: usize },
+    Affinity {
+        runnable: f64,
+        allowed: Vec<u32>,
+        online: usize,
+    },
+    Threads {
+        runnable: f64,
+        processors: usize,
+    },
     /// Other programs used this many of the processors that the job may run on.
-    Neighbours { used: f64, processors: usize },
+    Neighbours {
+        used: f64,
+        processors: usize,
+    },
     Unknown,
 }
 

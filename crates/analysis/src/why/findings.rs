@@ -48,6 +48,14 @@ pub fn find<'a>(graph: &mut Graph<'a>) -> Vec<Finding<'a>> {
     if findings.iter().any(|finding| finding.verdict >= Verdict::Stuck) {
         findings.retain(|finding| finding.verdict >= Verdict::Stuck);
     }
+    // Nor is a batch of transfers whose other sides are entered, since those stand in batches that may be held up.
+    let is_batch = |it: &Finding| {
+        let part = graph.nodes[it.culprits[0]].part.as_ref();
+        it.cause == Cause::AllEntered && part.is_some_and(|part| part.operation.legs().len() > 1)
+    };
+    if !findings.iter().all(is_batch) {
+        findings.retain(|finding| !is_batch(finding));
+    }
     // Nor is a further absent rank, which the finding on the first has named.
     let named: FxHashSet<_> = findings.iter().flat_map(|finding| finding.culprits.iter().skip(1)).copied().collect();
     findings.retain(|finding| !finding.waiters.is_empty() || !named.contains(&finding.culprits[0]));

@@ -116,7 +116,10 @@ impl Sketch {
 
     /// Only its dump was read.
     pub fn dumped(self) -> Self {
-        self.does(Activity::Unwatched).process(|it| it.pid = 0).edited(|it| it.wait = None).actor(|it| it.device = None)
+        self.does(Activity::Unwatched)
+            .process(|it| it.pid = 0)
+            .edited(|it| (it.tid, it.wait) = (0, None))
+            .actor(|it| it.device = None)
     }
 }
 

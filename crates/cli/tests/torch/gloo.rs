@@ -59,7 +59,7 @@ fn programs_that_state_their_own_truth() {
 
 #[test]
 fn scenes_with_and_without_the_recorder() {
-    let scenes = ["absent", "behind", "pipeline", "polled-handle", "store", "late-to-join", "ddp", "fsdp", "stopped"];
+    let scenes = ["absent", "behind", "polled-handle", "pipeline", "store", "late-to-join", "ddp", "fsdp", "stopped"];
     for (index, scene) in scenes.into_iter().enumerate() {
         let size = if index % 2 == 0 { "2000" } else { "0" };
         Job::start(Job::scene("gloo", scene).env("TORCH_FR_BUFFER_SIZE", size)).assert_blames(2, "rank 2");

@@ -46,11 +46,11 @@ fn dumps_that_are_missing_or_cut_off() {
 fn each_way_to_go_wrong_is_told_apart() {
     for (scene, words) in [
         ("first-use", "rank 2"),
-        ("behind", "rank 2.*behind|behind.*rank 2"),
+        ("behind", "rank 2.*absent from all_reduce #10"),
         ("other-operation", "rank 2.*broadcast"),
         ("other-sizes", r"rank 2.*\[8\]"),
         ("other-group", "rank 2.*other"),
-        ("split", "rank 2.*half|half.*rank 2"),
+        ("split", "3 of 4 ranks wait for rank 2"),
         ("exited", "rank 2.*exited"),
         ("stopped", "rank 2.*stopped"),
         ("pipeline", "rank 2"),

@@ -93,11 +93,18 @@ pub fn sentence(slow: &Slowness, bottleneck: &Bottleneck) -> String {
         }
         (_, Cause::ChangingRank { late, .. }) => {
             let (ranks, most) = (words::numbered("rank", late.iter().copied()), who(slow, &blamed.who));
-            format!("the last rank changes from step to step, among {ranks}; most often it is {most}{}", differing(blamed))
+            format!(
+                "the last rank changes from step to step, among {ranks}; most often it is {most}{}",
+                differing(blamed)
+            )
         }
         (_, Cause::Collectives) => format!("all ranks are in collectives together, and none of them works{at}"),
         (_, Cause::Loader) if waiter.is_none() && blamed.doing.as_ref().is_some_and(|it| it.0 != Kind::Input) => {
-            format!("{} its own batches, with no workers: it {}{at}", subject(slow, blamed, "loads", "load"), doing(blamed))
+            format!(
+                "{} its own batches, with no workers: it {}{at}",
+                subject(slow, blamed, "loads", "load"),
+                doing(blamed)
+            )
         }
         (_, Cause::Loader) => blocked_by("a DataLoader".into(), "worker", "no worker was seen at work"),
         (_, Cause::FullPipe) => blocked_by("room in a pipe".into(), "reader", "its reader is outside the job"),
@@ -178,7 +185,10 @@ fn crowded(crowding: &Crowding) -> String {
             format!("too many threads, with {runnable:.1} runnable on {}", count(*processors, "processor"))
         }
         Crowding::Neighbours { used, processors } => {
-            format!("neighbours, other processes than the job's, use {used:.1} of its {}", count(*processors, "processor"))
+            format!(
+                "neighbours, other processes than the job's, use {used:.1} of its {}",
+                count(*processors, "processor")
+            )
         }
         Crowding::Unknown => "the cause was not read".into(),
     }
@@ -187,7 +197,9 @@ fn crowded(crowding: &Crowding) -> String {
 fn who(slow: &Slowness, who: &Who) -> String {
     let name = match who.rank {
         Some(rank) if who.is_rank && who.tid == who.pid => format!("rank {rank}"),
-        _ if who.tid != who.pid && slow.has_processes => format!("thread {} \"{}\" of pid {}", who.tid, who.label, who.pid),
+        _ if who.tid != who.pid && slow.has_processes => {
+            format!("thread {} \"{}\" of pid {}", who.tid, who.label, who.pid)
+        }
         _ if who.tid != who.pid => format!("thread {} \"{}\"", who.tid, who.label),
         _ if slow.has_processes => format!("pid {} \"{}\"", who.pid, who.label),
         _ => "the main thread".into(),

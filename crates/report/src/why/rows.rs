@@ -134,7 +134,8 @@ pub fn chain(narrator: &Narrator, finding: &Finding, out: &mut dyn Write) -> io:
     } else if !finding.culprits.is_empty() {
         // With no majority, a rank that waits is a culprit too, and has its row already.
         let waiting: FxHashSet<_> = steps.iter().flatten().collect();
-        let culprits = finding.culprits.iter().filter(|id| !waiting.contains(id)).copied().collect();
+        let most = if finding.cause == Cause::Stopped { 1 } else { usize::MAX };
+        let culprits = finding.culprits.iter().filter(|id| !waiting.contains(id)).take(most).copied().collect();
         steps.push(culprits);
     }
 

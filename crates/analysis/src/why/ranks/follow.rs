@@ -69,9 +69,7 @@ pub fn connect(graph: &mut Graph, job: &Job) {
         roots.into_iter().partition(|&id| graph.nodes[id].fault == Some(Standing::NotRead));
     web.reached.extend(read.iter().chain(&unread));
     read.chunk_by(|&a, &b| precedence(graph, a) == precedence(graph, b)).for_each(|roots| web.spread(roots));
-    if !read.is_empty() {
-        web.try_later_operations(graph, &read);
-    }
+    web.try_later_operations(graph);
     web.spread(&unread);
     web.enter_cycles(graph);
     web.write(graph);
@@ -180,8 +178,7 @@ impl Web<'_> {
 
     /// A rank's oldest operation may be a receive that was posted early, or lead only to a rank that was not read.
     /// If a later one lacks a rank that waits for nobody, that is the better explanation.
-    fn try_later_operations(&mut self, graph: &mut Graph, roots: &[Id]) {
-        let roots: FxHashSet<_> = roots.iter().copied().collect();
+    fn try_later_operations(&mut self, graph: &mut Graph) {
         let mut lacks = FxHashMap::default();
         for (rank, waiter) in self.job.ranks.values().filter_map(|rank| Some((rank, rank.waiter?))) {
             if self.reached.contains(&waiter)
@@ -193,9 +190,11 @@ impl Web<'_> {
             let later: Vec<_> = log.into_iter().flat_map(lasting).filter(|it| it.is_collective()).cloned().collect();
             for operation in later {
                 let Some(at) = self.entry(graph, rank, &operation) else { break };
-                let lacking = lacks
-                    .entry(at)
-                    .or_insert_with(|| self.entries[at].targets.iter().copied().find(|it| roots.contains(it)));
+                let is_root = |id: &Id| match graph.nodes[*id].fault {
+                    Some(fault) => fault != Standing::NotRead,
+                    None => !self.waits_in.contains_key(id),
+                };
+                let lacking = lacks.entry(at).or_insert_with(|| self.entries[at].targets.iter().copied().find(is_root));
                 let Some(root) = *lacking else { continue };
                 self.join(waiter, at);
                 self.entries[at].next.get_or_insert(root);

@@ -83,6 +83,11 @@ impl<'g, 'a> Case<'g, 'a> {
         self.direct.iter().map(|&id| &self.graph.nodes[id])
     }
 
+    /// Those among them that should not have to wait long. A parent that waits for its end is none.
+    pub fn pressing_waiters(&self) -> impl Iterator<Item = &'g Node<'a>> {
+        self.waiters().filter(|it| it.need.as_ref().is_some_and(|need| need.nature.urgency() == Urgency::Prompt))
+    }
+
     pub fn is_needed_now(&self) -> bool {
         self.demand == Some(Urgency::Prompt)
     }

@@ -64,7 +64,8 @@ fn serves<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
     let is_fed = (waits_for_work || polls) && !actor.asks_server && case.all.is_listening[actor.family];
     let is_receiving = |waiter: &Node| waiter.part.as_ref().is_some_and(|part| part.operation.is_receive());
     let listens = actor.listens == Some(Listens::ForAnyone) && !actor.asks_server;
-    when(case, (listens || is_fed) && case.waiters().all(is_receiving), unknown(Cause::Serving))
+    let all_receive = case.pressing_waiters().next().is_some() && case.pressing_waiters().all(is_receiving);
+    when(case, (listens || is_fed) && all_receive, unknown(Cause::Serving))
 }
 
 fn creeps<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {

@@ -75,6 +75,14 @@ fn log(called: u64, is_pending: bool) -> Log {
     Log { pending: Vec::from_iter(is_pending.then(|| last.into())), reached, ..Log::default() }
 }
 
+fn sends_after_receiving(peer: u32) -> Log {
+    let queued = |is_send: bool| {
+        let shape = Shape::Transfer { legs: vec![Leg { peer, is_send, sizes: None }], is_receive: !is_send };
+        Rc::new(Operation { shape, ..Operation::clone(&log(1, true).pending[0]) })
+    };
+    Log { pending: vec![queued(false), queued(true)], ..log(1, false) }
+}
+
 fn waiting() -> Sketch {
     rank(0, 2).logs(log(4, true))
 }
@@ -196,7 +204,7 @@ fn cases() -> Vec<(&'static str, Verdict, Job)> {
                 rank(1, 2).calls(receive(0)),
             ]),
         ),
-        ("rank-cycle-inferred", Stuck, job([rank(0, 2).calls(receive(1)), rank(1, 2).calls(all_reduce())])),
+        ("rank-cycle-inferred", Stuck, job([0, 1].map(|n| rank(n, 2).logs(sends_after_receiving(1 - n))))),
         ("pool-asleep", Stuck, Job { edit: Some(pool), ..job([main(), other()]) }),
         ("all-wait-for-work", Idle, joining(other().listens())),
         ("job-moves", Progressing, job([main().does(Working)])),
