@@ -13,7 +13,7 @@ use super::error::Error;
 use super::options::{Options, Selection, Target};
 use super::outcome::Outcome;
 use super::shared::Shared;
-use super::{deadline, liveness, peers, rank, read, reader, tree};
+use super::{deadline, departed, liveness, peers, rank, read, reader, tree};
 
 /// After this long without a result another process is begun, so that one that blocks its reader delays no other.
 const PATIENCE: Duration = Duration::from_millis(50);
@@ -100,6 +100,7 @@ impl Dumper {
                 Err(error) => errors.push((request.pid, error)),
             }
         }
+        departed::join(&mut outcomes);
         peers::join(&mut outcomes, &roots, deadline);
         failures.extend(errors.iter().map(|(pid, error)| failure(*pid, error)));
         outcomes

@@ -6,17 +6,22 @@ use sys::proc::{Dir, Syscall};
 use syscalls::Sysno;
 
 use super::calls::{self, Direction};
-use super::holders::End;
+use super::holders::{End, serves};
 use super::objects::{Objects, inode_in};
 use super::process::LiveProcess;
 use super::reading::Reading;
 use super::tree;
+
+/// With more descriptors than this, noting them all would slow the watch.
+const MOST_NOTED: usize = 1024;
 
 /// What is needed of one process to join it with the others.
 #[derive(Default)]
 pub struct Ends {
     /// By the thread's place in the process.
     pub wanted: Vec<(usize, Vec<End>)>,
+    /// Its own ends of pipes and sockets, if they were noted in case it should exit.
+    pub held: Option<Vec<End>>,
     /// In a nested pid namespace: which one, and the id that we see for each of the process's own.
     pub nested: Option<(String, FxHashMap<u32, u32>)>,
 }
@@ -25,7 +30,7 @@ impl Ends {
     pub fn ids_only(live: &LiveProcess, readings: &[Reading]) -> Self {
         let tids: Vec<_> = readings.iter().map(|reading| reading.tid).collect();
         let namespace = live.is_nested.then(|| live.live.dir.link("ns/pid").ok()).flatten();
-        Self { wanted: Vec::new(), nested: namespace.map(|namespace| (namespace, live.ids(&tids).0)) }
+        Self { wanted: Vec::new(), held: None, nested: namespace.map(|namespace| (namespace, live.ids(&tids).0)) }
     }
 
     /// Also gives each thread that waits on a pipe, a socket or a child its blocker.
@@ -50,6 +55,18 @@ impl Ends {
         }
         ends
     }
+}
+
+pub fn held_by(process: &Dir) -> Option<Vec<End>> {
+    let mut held = Vec::new();
+    for fd in process.numbers_in("fd").ok().filter(|all| all.len() <= MOST_NOTED)? {
+        let link = process.link(&format!("fd/{fd}")).unwrap_or_default();
+        if link.starts_with("pipe:") || link.starts_with("socket:") {
+            let directions = [Direction::In, Direction::Out].into_iter().filter(|&it| serves(process, fd, it));
+            held.extend(directions.map(|direction| End { link: link.clone(), direction }));
+        }
+    }
+    Some(held)
 }
 
 fn children(live: &LiveProcess, reading: &Reading, call: &Syscall) -> Option<Blocker> {

@@ -80,7 +80,7 @@ impl Holders {
     }
 }
 
-fn serves(process: &Dir, fd: u32, direction: Direction) -> bool {
+pub fn serves(process: &Dir, fd: u32, direction: Direction) -> bool {
     // The link's own mode tells how the file was opened.
     let mode = || process.path(&format!("fd/{fd}")).symlink_metadata().map_or(0, |link| link.permissions().mode());
     match direction {

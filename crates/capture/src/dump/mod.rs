@@ -2,6 +2,7 @@
 
 pub(crate) mod calls;
 mod deadline;
+mod departed;
 pub(crate) mod describe;
 mod dumper;
 mod ends;

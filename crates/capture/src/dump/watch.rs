@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use sys::proc::Dir;
 use sys::signals::asked_to_finish;
 
-use super::ends::Ends;
+use super::ends::{Ends, held_by};
 use super::error::Error;
 use super::liveness::live_thread;
 use super::options::Selection;
@@ -90,7 +90,8 @@ impl LiveProcess<'_> {
                 }
                 return Ok(Outcome { shortfall, ..outcome });
             } else if is_interim {
-                let outcome = self.conclude(process, &readings, seen.clone(), is_telling);
+                let mut outcome = self.conclude(process, &readings, seen.clone(), is_telling);
+                outcome.ends.held = held_by(&self.live.dir).filter(|_| self.check_unchanged().is_ok());
                 // One that may lack its last details is better than none.
                 if self.check_unchanged().is_ok() || interim.is_none() {
                     *interim = Some(outcome);

@@ -45,8 +45,21 @@ fn blame(answer: &Value) -> (&Value, Vec<&Value>) {
     (&answer["verdict"], answer["culprits"].as_array().unwrap().iter().map(|culprit| &culprit["tid"]).collect())
 }
 
+/// Whether every thread of the process and of its descendants sleeps.
+fn is_at_rest(pid: &str) -> bool {
+    std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten().all(|thread| {
+        let read = |name| std::fs::read_to_string(thread.path().join(name)).unwrap_or_default();
+        read("stat").contains(") S ") && read("children").split_whitespace().all(is_at_rest)
+    })
+}
+
 fn shell(scratch: &Scratch, script: &str) -> Target {
-    Target::ready(Command::new("sh").args(["-c", script]).current_dir(scratch.path(""))).settled()
+    let (job, mut quiet) = (Target::ready(Command::new("sh").args(["-c", script]).current_dir(scratch.path(""))), 0);
+    wait_until("the job is asleep", || {
+        quiet = if is_at_rest(&job.pid()) { quiet + 1 } else { 0 };
+        quiet > 5
+    });
+    job
 }
 
 #[test]
@@ -72,9 +85,8 @@ fn a_deadlock_is_reported_and_saved_when_its_job_dies_or_the_watch_is_interrupte
 
 #[test]
 fn a_watch_that_had_lasted_still_tells_that_the_job_was_stuck() {
-    let (scratch, script) = (Scratch::new(), "import threading\nprint(flush=True)\nthreading.Event().wait()");
-    let program = format!("flock lock /usr/bin/python3 -c '{script}'; exit");
-    let job = shell(&scratch, &program);
+    let scratch = Scratch::new();
+    let job = shell(&scratch, "yes | { echo; exec sleep 1000; }");
     let whole = json(&mut stallscope(&["why", "--json", &job.pid()]));
     assert_eq!(whole["verdict"], "stuck", "{whole}");
 
@@ -103,7 +115,6 @@ fn a_healthy_job_that_ends_gets_no_verdict() {
 fn a_child_that_ends_in_a_job_that_lives_on_is_no_failure() {
     let scratch = Scratch::new();
     let mut job = shell(&scratch, "echo; head -n 1; read line");
-    wait_until("the child runs", || !scratch.shell(&format!("cat /proc/{0}/task/{0}/children", job.pid())).is_empty());
     let why = watch(&scratch, &job.pid());
     await_naps(&why, 2, 1);
     job.child.stdin.as_mut().unwrap().write_all(b"done\n").unwrap();
