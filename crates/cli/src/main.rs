@@ -15,6 +15,7 @@ mod record;
 mod report;
 mod run;
 mod save;
+mod slow;
 mod stall;
 mod stored;
 mod target;

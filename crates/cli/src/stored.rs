@@ -100,6 +100,11 @@ fn open_one(path: &Path, readers: &mut Readers, cores: &CoreReader) -> anyhow::R
             }
             Ok(snapshots)
         }
+        _ if start.starts_with(model::recording::MAGIC) => {
+            let mut bytes = Vec::new();
+            input.read_to_end(&mut bytes)?;
+            Ok(vec![crate::slow::snapshot_of(&bytes)?])
+        }
         _ if dumps::may_be_one(start) => {
             let (found, mut bytes) = (input.get_ref().metadata()?, Vec::new());
             ensure!(found.len() <= dumps::LARGEST, dumps::Error::TOO_LONG);

@@ -19,7 +19,7 @@ pub const WATCH: Duration = Duration::from_millis(1020);
 
 /// What a verdict needs: the whole tree, watched for this long.
 pub fn watching(duration: Duration) -> Options {
-    Options { tree: true, watch: Some(duration), ..Options::default() }
+    Options { tree: true, watch: Some(duration), samples: true, ..Options::default() }
 }
 
 const MOST_FAILURES: usize = 20;
@@ -111,7 +111,10 @@ pub fn read(targets: &[Target], options: Options, files: &Files) -> anyhow::Resu
     }
     // Ctrl-C ends a watch early, and what it has read is still shown and saved.
     let _deferral = options.watch.map(|_| sys::signals::defer());
-    parts.extend((!live.is_empty()).then(|| Dumper::new(options).dump(&live)));
+    parts.extend((!live.is_empty()).then(|| match options.samples {
+        true => crate::slow::watch(options, &live),
+        false => Dumper::new(options).dump(&live),
+    }));
     Ok(parts)
 }
 

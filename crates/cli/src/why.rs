@@ -59,7 +59,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
 }
 
 pub fn show(snapshot: &Snapshot, json: bool, all: bool) -> anyhow::Result<()> {
-    let diagnosis = analysis::why::diagnose(runtimes::explain(snapshot));
+    let diagnosis = crate::slow::diagnose(snapshot);
     // Freeing a large job takes a while, and the process is about to end.
     let diagnosis = std::mem::ManuallyDrop::new(diagnosis);
     match json {

@@ -1,6 +1,7 @@
 //! What the runtimes make of the evidence, in terms that name none of them: who there is, and who waits for what.
 
 mod actor;
+mod meaning;
 mod members;
 mod operation;
 mod role;
@@ -8,6 +9,7 @@ mod sheet;
 mod wait;
 
 pub use actor::{Actor, Call, Device, Id, Kind, Listens, Pose, Purpose, What};
+pub use meaning::{Meaning, Purport, Rest};
 pub use members::Members;
 pub use operation::{Group, Leg, Log, Operation, Reached, Shape};
 pub use role::{ByStack, Lexicon, Role, Roles, Sampled};

@@ -105,6 +105,8 @@ pub struct Log {
     pub reached: Vec<Reached>,
     /// How many operations it has ever called.
     pub count: u64,
+    /// How many of them during the watch.
+    pub called_in_watch: u64,
     /// Operations were called or ended during the watch.
     pub has_advanced: bool,
     /// The rank has gone this long between two operations more than once, and then gone on.

@@ -86,7 +86,7 @@ impl Surveyor<'_> {
         }
     }
 
-    fn counters(&self, frames: &[&Frame]) -> Vec<Counter> {
+    pub fn counters(&self, frames: &[&Frame]) -> Vec<Counter> {
         let is_near_an_end = |index: usize| index < COUNTED_DEPTH || frames.len() - index <= COUNTED_DEPTH;
         let mut counters = Vec::new();
         for (index, frame) in frames.iter().enumerate() {

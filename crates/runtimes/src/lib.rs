@@ -39,6 +39,10 @@ pub const LEXICON: facts::Lexicon = facts::Lexicon {
     location: |location| ALL.sampled(location),
 };
 
+pub fn meaning(location: &model::profile::Location) -> Option<facts::Meaning> {
+    ALL.meaning(location)
+}
+
 pub fn explain(snapshot: &model::Snapshot) -> facts::Facts<'_> {
     ALL.explain(facts::Facts::bare(snapshot, LEXICON))
 }

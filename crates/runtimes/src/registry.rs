@@ -29,6 +29,10 @@ impl Registry {
         self.0.iter().rev().find_map(|runtime| runtime.role(process, frame)).unwrap_or(Role::Own)
     }
 
+    pub(crate) fn meaning(&self, location: &Location) -> Option<facts::Meaning> {
+        self.0.iter().rev().find_map(|runtime| runtime.meaning(location))
+    }
+
     pub(crate) fn sampled(&self, location: &Location) -> Sampled {
         self.0.iter().rev().find_map(|runtime| runtime.sampled(location)).unwrap_or(Sampled::Other)
     }

@@ -28,6 +28,11 @@ pub trait Runtime {
         None
     }
 
+    /// For the frames of a wall profile that are the runtime's.
+    fn meaning(&self, _location: &Location) -> Option<facts::Meaning> {
+        None
+    }
+
     fn sampled(&self, _location: &Location) -> Option<Sampled> {
         None
     }

@@ -53,6 +53,62 @@ pub fn quota(process: &Dir) -> Option<f64> {
     quotas.min_by(f64::total_cmp)
 }
 
+/// A cgroup with a CPU quota, and how it has been throttled so far.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Throttling {
+    pub folder: PathBuf,
+    pub cores: f64,
+    pub periods: u64,
+    pub throttled_periods: u64,
+    pub throttled_us: u64,
+}
+
+impl Throttling {
+    /// From the text of `/proc/PID/cgroup`: the process's group and those above it.
+    pub fn of(groups: &str) -> Vec<Self> {
+        let mounts = std::fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
+        let read = |folder: PathBuf| {
+            let mut group = Self { cores: quota_of(&folder)?, folder, ..Self::default() };
+            group.read_again().map(|()| group)
+        };
+        cpu_groups(&mounts, groups).into_iter().filter_map(read).collect()
+    }
+
+    pub fn read_again(&mut self) -> Option<()> {
+        let text = std::fs::read_to_string(self.folder.join("cpu.stat")).ok()?;
+        let field = |name: &str| text.lines().find_map(|line| line.strip_prefix(name)?.trim().parse::<u64>().ok());
+        (self.periods, self.throttled_periods) = (field("nr_periods ")?, field("nr_throttled ")?);
+        // Version 1 counts nanoseconds.
+        self.throttled_us = field("throttled_usec ").or_else(|| Some(field("throttled_time ")? / 1000))?;
+        Some(())
+    }
+}
+
+/// The processors that a thread may run on; none if it has exited.
+pub fn affinity(tid: u32) -> Vec<u32> {
+    let mut mask = [0u64; 128];
+    // SAFETY: the mask is as long as the call is told.
+    let bytes = unsafe { libc::syscall(libc::SYS_sched_getaffinity, tid, size_of_val(&mask), mask.as_mut_ptr()) };
+    (0..bytes.max(0) as u32 * 8).filter(|id| mask[*id as usize / 64] >> (id % 64) & 1 == 1).collect()
+}
+
+/// Each online processor, with the ticks for which it has run anything.
+pub fn busy_ticks() -> Vec<(u32, u64)> {
+    let processor = |line: &str| {
+        let mut fields = line.strip_prefix("cpu")?.split(' ').map(|field| field.parse::<u64>().ok());
+        let mut next = || fields.next().flatten();
+        let [id, user, nice, system, _idle, _waiting, interrupts, soft] = std::array::from_fn(|_| next());
+        Some((id? as u32, user? + nice? + system? + interrupts? + soft?))
+    };
+    std::fs::read_to_string("/proc/stat").unwrap_or_default().lines().filter_map(processor).collect()
+}
+
+/// The processor time of all a process's threads, which anyone may ask for; zero if it has exited.
+pub fn time_of(pid: u32) -> std::time::Duration {
+    const BY_SCHEDULER: i32 = 2;
+    crate::host::clock(!(pid as i32) << 3 | BY_SCHEDULER)
+}
+
 /// The folders of the process's CPU cgroup and its ancestors, under either version of cgroups.
 fn cpu_groups(mounts: &str, groups: &str) -> Vec<PathBuf> {
     let has_cpu = |list: &str| list.split(',').any(|controller| controller == "cpu");

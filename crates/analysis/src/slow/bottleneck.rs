@@ -37,6 +37,10 @@ pub struct Slowness {
     pub idle: f64,
     /// The share in waits that were not read or not understood.
     pub unexplained: f64,
+    /// The part of the computing that queues for a processor, because the job has all of its machine.
+    pub saturated: f64,
+    /// Some thread was seen to run or to wake.
+    pub has_run: bool,
     pub has_processes: bool,
     pub has_hosts: bool,
     /// What limited the sampling, in words for the user.
@@ -44,6 +48,17 @@ pub struct Slowness {
 }
 
 impl Slowness {
+    pub fn set_steps(&mut self, steps: Steps) {
+        // A step may hold any number of collectives.
+        let step = steps.each().filter(|_| steps.counter.is_some());
+        for bottleneck in &mut self.bottlenecks {
+            if let Cause::SteadyRank { extra_per_step, .. } = &mut bottleneck.cause {
+                *extra_per_step = step.map(|step| step.mul_f64(bottleneck.share.clamp(0.0, 1.0)));
+            }
+        }
+        self.steps = Some(steps);
+    }
+
     /// The largest bottleneck, unless the job only computes.
     pub fn worst(&self) -> Option<&Bottleneck> {
         self.bottlenecks.first().filter(|it| it.kind != Kind::Compute)

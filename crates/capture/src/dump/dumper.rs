@@ -44,6 +44,10 @@ impl Dumper {
         }))
     }
 
+    pub(crate) fn modules(&self) -> Arc<crate::space::Modules> {
+        self.0.modules.clone()
+    }
+
     /// Returns by the timeout, whatever the targets do.
     pub fn dump(&self, targets: &[Target]) -> Snapshot {
         let options = &self.0.options;

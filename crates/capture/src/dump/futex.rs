@@ -90,6 +90,15 @@ pub fn blocker(space: &AddressSpace, ids: &Ids, syscall: &Syscall, frames: &[Fra
     Some(Blocker { name, holders: owner.map(holder).into_iter().collect(), ..Blocker::new(via) })
 }
 
+/// By the structures alone, for a sampler, which names the stack later.
+pub fn lock(memory: &dyn Memory, syscall: &Syscall) -> Option<Lock> {
+    let (operation, expected) = (syscall.arguments[1] as i32, syscall.arguments[2] as u32);
+    let (command, is_private) = (operation & libc::FUTEX_CMD_MASK, operation & libc::FUTEX_PRIVATE_FLAG != 0);
+    let futex = Futex { memory, address: address(syscall)?, command, is_private, expected };
+    let written = || futex.rwlock().filter(|lock| lock.2.is_some());
+    futex.mutex().or_else(|| futex.join()).or_else(|| futex.stream_lock()).or_else(written)
+}
+
 impl Futex<'_> {
     fn words<const N: usize>(&self, start: u64) -> Option<[u32; N]> {
         let bytes = self.memory.bytes(start, N * 4)?;

@@ -23,6 +23,8 @@ pub struct Options {
     pub watch: Option<Duration>,
     /// Keep what was read of a job that exits during the watch.
     pub outlives: bool,
+    /// The caller is to sample a job that moves, for its bottlenecks.
+    pub samples: bool,
 }
 
 impl Default for Options {
@@ -35,6 +37,7 @@ impl Default for Options {
             download: true,
             watch: None,
             outlives: true,
+            samples: false,
         }
     }
 }

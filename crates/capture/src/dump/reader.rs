@@ -69,7 +69,7 @@ impl<'a> Witness<'a> {
             _ => {
                 let stat = self.thread.stat()?;
                 let runs = self.thread.status()?.switches() + u64::from(stat.state == 'R');
-                Ok(Schedule { cpu_ns: sys::host::ticks(stat.cpu_ticks).as_nanos() as u64, runs })
+                Ok(Schedule { cpu_ns: sys::host::ticks(stat.cpu_ticks).as_nanos() as u64, queued_ns: 0, runs })
             }
         }
     }

@@ -31,7 +31,7 @@ pub fn describe(pid: u32) -> (Process, Option<u32>) {
     let name = dir.as_ref().and_then(|dir| dir.stat().ok()).map(|stat| stat.name).unwrap_or_default();
     let (host, command) = (sys::host::name(), strings("cmdline"));
     (
-        Process { pid, host, rank: rank.map(|rank| rank.0), name, command, observed_us: None },
+        Process { pid, host, rank: rank.map(|rank| rank.0), name, command, ..Default::default() },
         rank.and_then(|rank| rank.1),
     )
 }

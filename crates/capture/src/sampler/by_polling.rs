@@ -1,4 +1,4 @@
-//! Sampling where perf is denied: /proc tells which threads run, and those are paused while their stacks are copied.
+//! Sampling where perf is denied: /proc tells which threads run, and those may be paused while their stacks are copied.
 
 use rustc_hash::FxHashMap;
 use sys::proc::Dir;
@@ -25,6 +25,7 @@ pub struct ByPolling {
     shapes: FxHashMap<u32, Shape>,
     /// Children that were there at the start and were not asked for.
     left_out: Vec<u32>,
+    may_pause: bool,
 }
 
 #[derive(Default, PartialEq)]
@@ -34,8 +35,8 @@ struct Shape {
 }
 
 impl ByPolling {
-    pub fn attach(watched: &mut Watched) -> Self {
-        let mut source = Self { left_out: new_children(watched), ..Self::default() };
+    pub fn attach(watched: &mut Watched, may_pause: bool) -> Self {
+        let mut source = Self { left_out: new_children(watched), may_pause, ..Self::default() };
         source.survey(watched);
         source
     }
@@ -50,7 +51,7 @@ impl ByPolling {
             self.survey(watched);
         }
         for tid in watched.threads.keys().copied().collect::<Vec<_>>() {
-            poll(watched, tid, now_ns);
+            poll(watched, tid, now_ns, self.may_pause);
         }
     }
 
@@ -103,7 +104,7 @@ fn new_children(watched: &mut Watched) -> Vec<u32> {
     children.flatten().filter(|pid| !watched.processes.contains_key(pid) && *pid != std::process::id()).collect()
 }
 
-fn poll(watched: &mut Watched, tid: u32, now_ns: u64) {
+fn poll(watched: &mut Watched, tid: u32, now_ns: u64, may_pause: bool) {
     let Some(thread) = watched.threads.get_mut(&tid) else { return };
     let Some(schedule) = thread.handle(tid).and_then(|handle| handle.schedule()) else { return };
     let before = thread.schedule.replace(schedule);
@@ -118,6 +119,9 @@ fn poll(watched: &mut Watched, tid: u32, now_ns: u64) {
         return watched.end_thread(tid, now_ns);
     }
     let is_running = stat.state == 'R';
+    let before = before.unwrap_or(schedule);
+    thread.wakes.count = thread.wakes.count.saturating_add(schedule.runs.saturating_sub(before.runs) as u32);
+    thread.queued_ns += schedule.queued_ns.saturating_sub(before.queued_ns);
     // The ticks since the last look count as what the thread does now. Those of a running thread are "queued" here.
     thread.ledger.state = if is_running { State::Queued } else { State::Blocked };
     let pid = thread.pid;
@@ -129,13 +133,17 @@ fn poll(watched: &mut Watched, tid: u32, now_ns: u64) {
         thread.ledger.advance(now_ns);
         thread.ledger.queued
     } else {
-        thread.ledger.ran(schedule.cpu_ns.saturating_sub(before.unwrap_or(schedule).cpu_ns));
+        thread.ledger.ran(schedule.cpu_ns.saturating_sub(before.cpu_ns));
         thread.ledger.unpaid()
     };
     let Some(process) = watched.processes.get_mut(&pid).filter(|_| weight > 0) else { return };
-    let change = match is_running.then(|| thread.look_paused(tid, process)) {
+    let look =
+        || if may_pause { thread.look_paused(tid, process) } else { Ok(Some(thread.look_running(tid, process))) };
+    let change = match is_running.then(look) {
         Some(Ok(Some(mut seen))) => {
-            seen.weight = weight;
+            seen.queued = if watched.wall { weight.min(thread.queued_ns / watched.period_ns) } else { 0 };
+            thread.queued_ns -= seen.queued * watched.period_ns;
+            seen.weight = weight - seen.queued;
             Change::Sampled(seen)
         }
         Some(Err(error)) if error.kind() == std::io::ErrorKind::PermissionDenied => {

@@ -11,6 +11,7 @@ use sys::perf::sampling::now;
 use super::by_perf::ByPerf;
 use super::by_polling::ByPolling;
 use super::event::{Change, Event};
+use super::meter::Meter;
 use super::watched::Watched;
 
 /// Each delivery wakes the other thread.
@@ -40,6 +41,8 @@ pub struct Batch {
 pub struct Collector {
     pub watched: Watched,
     pub source: Source,
+    /// Only in wall mode.
+    pub meter: Option<Meter>,
     pub deadline_ns: u64,
     pub shared: Arc<Shared>,
     pub batches: Sender<Batch>,
@@ -63,7 +66,9 @@ impl Collector {
             if self.watched.wall {
                 self.watched.count_waits(now_ns, !self.is_congested());
             }
-            if is_last || now_ns == self.deadline_ns || self.watched.processes.is_empty() {
+            let is_last = is_last || now_ns == self.deadline_ns || self.watched.processes.is_empty();
+            self.meter.iter_mut().for_each(|meter| meter.read_if_due(&mut self.watched, now_ns, is_last));
+            if is_last {
                 let tids: Vec<u32> = self.watched.threads.keys().copied().collect();
                 tids.into_iter().for_each(|tid| self.watched.settle(tid, now_ns));
                 if let Source::Perf(source) = &self.source {

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use model::profile::Process;
+use model::profile::{Awaiting, Gauge, Process};
 use model::{Memory, MemoryCopy, Name};
-use sys::proc::Mapping;
+use sys::proc::{Mapping, Syscall};
 use unwind::Registers;
 
 use crate::space::Live;
@@ -41,6 +41,8 @@ pub enum Change {
     Unseen(u64, &'static str),
     /// An exiting thread's count on one processor, in nanoseconds.
     Counted(u64),
+    /// Without its process and its time.
+    Gauged(Box<Gauge>),
     Lost(u64),
     Notice(String),
     /// A process cannot be sampled, and why.
@@ -69,6 +71,12 @@ pub struct Seen {
     pub python: Option<PythonStack>,
     /// What a blocked thread waits on.
     pub wait: Option<Name>,
+    pub syscall: Option<Syscall>,
+    /// The file of that call is a named pipe.
+    pub is_in_pipe: bool,
+    pub awaiting: Option<Awaiting>,
+    /// The address of the variable that names what it awaits, if that is a global.
+    pub variable: Option<u64>,
 }
 
 pub struct PythonStack {

@@ -31,6 +31,7 @@ pub struct Namer {
     pub space: AddressSpace,
     unwinder: Unwinder,
     places: FxHashMap<u64, Rc<Place>>,
+    variables: FxHashMap<u64, Option<Name>>,
     /// When the perf map was read, and how long that took.
     perf_map: Option<(Instant, Duration)>,
     /// A binary was met that could not be read as it should.
@@ -49,12 +50,14 @@ struct Place {
 
 impl Namer {
     pub fn new(space: AddressSpace) -> Self {
-        Self { space, unwinder: Unwinder::default(), places: FxHashMap::default(), perf_map: None, has_problems: false }
+        let (unwinder, places, variables) = Default::default();
+        Self { space, unwinder, places, variables, perf_map: None, has_problems: false }
     }
 
     /// To be called when the code changes, or the ids of the locations do.
     pub fn forget(&mut self) {
         self.unwinder.forget();
+        self.variables.clear();
         self.places.clear();
     }
 
@@ -96,6 +99,13 @@ impl Namer {
         let (stack, lacks_python) = weave(stacks, stack, &walk, &places, seen.python.as_ref(), limits);
         limits.no_python.filter(|_| lacks_python).into_iter().for_each(|gap| note(gap.into()));
         stack
+    }
+
+    pub fn variable_at(&mut self, address: u64) -> Option<Name> {
+        if self.variables.len() >= MOST_PLACES {
+            self.variables.clear();
+        }
+        self.variables.entry(address).or_insert_with(|| self.space.variable_at(address).map(Name::from)).clone()
     }
 
     /// The kernel follows frame pointers blindly, so its chain holds only while each address is code.

@@ -13,11 +13,13 @@ pub struct Ledger {
     running_ns: i64,
     pub queued: u64,
     pub blocked: u64,
+    /// Since the meter last asked.
+    pub all_queued: u64,
 }
 
 impl Ledger {
     pub fn new(state: State, time_ns: u64, period_ns: u64) -> Self {
-        Self { state, period_ns, since_ns: time_ns, running_ns: 0, queued: 0, blocked: 0 }
+        Self { state, period_ns, since_ns: time_ns, running_ns: 0, queued: 0, blocked: 0, all_queued: 0 }
     }
 
     pub fn advance(&mut self, time_ns: u64) {
@@ -25,7 +27,7 @@ impl Ledger {
         let ticks = time_ns / self.period_ns - self.since_ns / self.period_ns;
         match self.state {
             State::Running => self.ran(time_ns - self.since_ns),
-            State::Queued => self.queued += ticks,
+            State::Queued => (self.queued, self.all_queued) = (self.queued + ticks, self.all_queued + ticks),
             State::Blocked => self.blocked += ticks,
         }
         self.since_ns = time_ns;

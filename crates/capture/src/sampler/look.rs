@@ -5,9 +5,10 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use model::profile::{On, Wakes};
 use model::{Memory, Name};
 use python::Chain;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use sys::descriptors::Kept;
 use sys::perf::sampling::now;
 use sys::proc::{Blocked, Dir, Schedule};
@@ -33,6 +34,10 @@ pub struct Process {
     pub python: Option<PythonReader>,
     pub tids: FxHashSet<u32>,
     pub describe_until_ns: u64,
+    /// In a nested pid namespace, the tid that we see for each of its own that has been met.
+    outer_ids: FxHashMap<u32, u32>,
+    /// The threads that ran last, each with when it stopped, if it has.
+    pub recent: Vec<(u32, u64)>,
 }
 
 pub struct Thread {
@@ -47,6 +52,13 @@ pub struct Thread {
     /// For each processor, the perf event that is listened to.
     pub perf_events: Vec<(u32, u64)>,
     pub last_chain: Chain,
+    /// What its last wait that was seen was for, and when that was.
+    pub awaits: On,
+    pub seen_ns: u64,
+    /// Since the meter last asked.
+    pub wakes: Wakes,
+    /// When polling, the time in the queue for a processor that no sample stands for yet.
+    pub queued_ns: u64,
 }
 
 pub struct Handle {
@@ -54,7 +66,7 @@ pub struct Handle {
     /// Open, if there is room for that.
     schedstat: Option<Kept<File>>,
     /// The thread's id in its own pid namespace.
-    inner_tid: u32,
+    pub inner_tid: u32,
     stack_top: Option<u64>,
 }
 
@@ -70,7 +82,7 @@ impl Handle {
             Some(schedule) => Some(schedule),
             None => {
                 let cpu_ns = sys::host::ticks(self.dir.stat().ok()?.cpu_ticks).as_nanos() as u64;
-                Some(Schedule { cpu_ns, runs: self.dir.status().ok()?.switches() })
+                Some(Schedule { cpu_ns, queued_ns: 0, runs: self.dir.status().ok()?.switches() })
             }
         }
     }
@@ -90,6 +102,25 @@ impl Handle {
 }
 
 impl Thread {
+    pub fn new(pid: u32, name: Name, ledger: Ledger) -> Self {
+        let (is_wait_known, handle, schedule, perf_events, last_chain, awaits, seen_ns, wakes, queued_ns) =
+            Default::default();
+        Self {
+            pid,
+            name,
+            ledger,
+            is_wait_known,
+            handle,
+            schedule,
+            perf_events,
+            last_chain,
+            awaits,
+            seen_ns,
+            wakes,
+            queued_ns,
+        }
+    }
+
     pub fn handle(&mut self, tid: u32) -> Option<&mut Handle> {
         if self.handle.is_none() {
             self.handle = Handle::open(self.pid, tid).ok();
@@ -107,11 +138,15 @@ impl Thread {
             }
             result => result.ok()??,
         };
-        let wait = Some(wait_label(&handle.dir, &blocked, process.live.as_deref()));
+        let syscall = blocked.syscall.map(|syscall| calls::restarted(syscall, &handle.dir));
+        let wait = wait_label(&handle.dir, &Blocked { syscall, ..blocked }, process.live.as_deref());
+        let is_on_path = ["[waiting: read /", "[waiting: write /"].iter().any(|start| wait.starts_with(start));
+        let is_in_pipe = is_on_path && handle.dir.wait_channel().is_ok_and(|function| function.contains("pipe"));
         let registers = Registers::from_blocked(blocked.pc, blocked.sp, blocked.syscall.map(|call| call.arguments));
         let (mut seen, chain) = handle.copy(process, registers);
         (handle.schedule()?.runs == before.runs).then_some(())?;
-        (seen.weight, seen.wait, seen.python) = (weight, wait, process.name_python(chain, true));
+        (seen.weight, seen.wait, seen.python) = (weight, Some(wait), process.name_python(chain, true));
+        (seen.syscall, seen.is_in_pipe) = (syscall, is_in_pipe);
         Some(seen)
     }
 
@@ -131,6 +166,11 @@ impl Thread {
         }))
     }
 
+    /// What can be read of a thread that runs, without stopping it: its Python frames.
+    pub fn look_running(&mut self, tid: u32, process: &mut Process) -> Box<Seen> {
+        Box::new(Seen { python: self.python_after(tid, process, now()), ..Seen::default() })
+    }
+
     /// The Python frames for a sample that came without them. The thread has run on since.
     pub fn python_after(&mut self, tid: u32, process: &mut Process, sampled_ns: u64) -> Option<PythonStack> {
         process.python.as_ref()?;
@@ -148,11 +188,27 @@ impl Handle {
         if let (Some(live), Some(sp @ 1..)) = (&process.live, registers.sp()) {
             (seen.registers, seen.stack) = (Some(registers), self.copy_stack(&**live, sp));
         }
+        process.outer_ids.extend((self.inner_tid != self.dir.id).then_some((self.inner_tid, self.dir.id)));
         (seen, process.python_chain(self.inner_tid))
     }
 }
 
 impl Process {
+    /// The tid that we see, for one that was read from the process's memory.
+    pub fn outer_id(&self, inner: u32) -> Option<u32> {
+        if self.outer_ids.is_empty() { Some(inner) } else { self.outer_ids.get(&inner).copied() }
+    }
+
+    pub fn inner_id(&self, tid: u32) -> u32 {
+        self.outer_ids.iter().find(|ids| *ids.1 == tid).map_or(tid, |ids| *ids.0)
+    }
+
+    pub fn forget(&mut self, tid: u32) {
+        self.tids.remove(&tid);
+        self.outer_ids.retain(|_, outer| *outer != tid);
+        self.recent.retain(|recent| recent.0 != tid);
+    }
+
     fn python_chain(&mut self, inner_tid: u32) -> Option<Chain> {
         self.python.as_mut()?.chain(&**self.live.as_ref()?, inner_tid, now())
     }
@@ -164,7 +220,7 @@ impl Process {
 
 /// Such as `[waiting: read pipe]`. Inode numbers and ports are left out, so that like waits add up.
 fn wait_label(thread: &Dir, blocked: &Blocked, live: Option<&Live>) -> Name {
-    let Some(syscall) = blocked.syscall.map(|syscall| calls::restarted(syscall, thread)) else {
+    let Some(syscall) = blocked.syscall else {
         let label = match thread.stat().map(|stat| stat.state) {
             Ok('T' | 't') => "[waiting: stopped]",
             _ if blocked.sp == 0 => "[waiting: in the kernel]",

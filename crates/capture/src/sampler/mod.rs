@@ -3,16 +3,21 @@
 //! A collecting thread copies what will not keep, and passes it on as events. The caller's thread unwinds, names and
 //! writes them, and so may take its time over a large debug file or a slow disk.
 
+mod awaited;
+mod budget;
 mod by_perf;
 mod by_polling;
+mod channels;
 mod collector;
 mod copies;
+mod devices;
 mod entry;
 mod event;
 mod frames;
 mod kernel;
 mod ledger;
 mod look;
+mod meter;
 mod on_disk;
 pub mod perf_data;
 mod python_reader;
@@ -32,7 +37,8 @@ use by_polling::ByPolling;
 use collector::{Batch, Collector, Shared, Source};
 use event::Change;
 use frames::Limits;
-use model::profile::Measure;
+use meter::Meter;
+use model::profile::{Measure, WALL_TIME};
 use model::recording::{Start, Writer};
 use on_disk::OnDisk;
 pub use recorder::Tally;
@@ -43,6 +49,7 @@ use sys::proc::{Dir, is_hidden};
 use watched::Watched;
 pub use watched::rank_of;
 
+use crate::dump::Dumper;
 use crate::space::{AddressSpace, Modules};
 
 /// Well within the two seconds that a crash may lose.
@@ -58,6 +65,8 @@ pub enum Method {
     Perf,
     /// Pausing each running thread.
     Pause,
+    /// Reading /proc and memory alone, which gives only the Python frames of a running thread.
+    Read,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -113,6 +122,20 @@ impl Targets {
         self.0.iter().flat_map(|&pid| Dir::of(pid)?.numbers_in("task")).map(|tids| tids.len()).sum()
     }
 
+    /// Returns true when they use a processor more than a heartbeat would, and false when `is_over`.
+    pub fn wait_for_work(&self, is_over: &dyn Fn() -> bool) -> bool {
+        const INTERVAL: Duration = Duration::from_millis(100);
+        let used = || self.0.iter().map(|&pid| sys::cpu::time_of(pid)).sum::<Duration>();
+        while !is_over() {
+            let before = used();
+            std::thread::sleep(INTERVAL);
+            if used().abs_diff(before) > INTERVAL / 1000 {
+                return true;
+            }
+        }
+        false
+    }
+
     /// Adds the descendants that they have now. Later ones are followed in any case.
     pub fn add_descendants(&mut self) {
         let descendants: Vec<u32> = self.0.iter().flat_map(|&pid| crate::dump::tree::descendants(pid)).collect();
@@ -137,11 +160,26 @@ pub struct Sampler<W> {
 impl<W: Write> Sampler<W> {
     /// The calling thread must outlive the sampler.
     pub fn attach(targets: &Targets, options: Options, out: W) -> Result<Self, Error> {
+        Self::attach_with(Arc::default(), true, targets, options, out)
+    }
+
+    /// The same with the binaries that a watch has read, and never by pausing.
+    pub fn attach_beside(dumper: &Dumper, targets: &Targets, options: Options, out: W) -> Result<Self, Error> {
+        Self::attach_with(dumper.modules(), false, targets, options, out)
+    }
+
+    fn attach_with(
+        modules: Arc<Modules>,
+        may_pause: bool,
+        targets: &Targets,
+        options: Options,
+        out: W,
+    ) -> Result<Self, Error> {
         let period_ns = 1_000_000_000 / u64::from(options.rate.max(1));
-        let measure = Measure::samples(if options.wall { "wall time" } else { "CPU time" }, Some(period_ns));
+        let measure = Measure::samples(if options.wall { WALL_TIME } else { "CPU time" }, Some(period_ns));
         let started_at_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
         let writer = Writer::new(out, &Start { measure, started_at_ms }).map_err(Error::Write)?;
-        let modules = Arc::<Modules>::default();
+        let meter = options.wall.then(|| Meter::new(modules.clone()));
         let vdso = on_disk::own_vdso(&modules);
         let surroundings = Surroundings {
             limits: Limits { short_copy: "", no_python: Some("Python frames had changed or could not be read") },
@@ -174,7 +212,7 @@ impl<W: Write> Sampler<W> {
         }
         watched.look_for_entries(&first_bearers);
 
-        let (source, method) = choose(&mut watched, options)?;
+        let (source, method) = choose(&mut watched, options, may_pause)?;
         drop(for_events);
         if let Some(shortage) = Shortage::take() {
             return Err(Error::Short(shortage));
@@ -187,8 +225,15 @@ impl<W: Write> Sampler<W> {
         let deadline_ns = options.duration.map_or(u64::MAX, |duration| recorder.start_ns + duration.as_nanos() as u64);
         let ((sender, batches), (pythons, receiver)) = (mpsc::channel(), mpsc::channel());
         let shared = Arc::<Shared>::default();
-        let collector =
-            Collector { watched, source, deadline_ns, shared: shared.clone(), batches: sender, pythons: receiver };
+        let collector = Collector {
+            watched,
+            source,
+            meter,
+            deadline_ns,
+            shared: shared.clone(),
+            batches: sender,
+            pythons: receiver,
+        };
         let collector = Some(collector);
         Ok(Self {
             recorder,
@@ -206,6 +251,10 @@ impl<W: Write> Sampler<W> {
 
     pub fn flush_every(&mut self, interval: Duration) {
         self.flush_every_us = interval.as_micros() as u64;
+    }
+
+    pub fn output(&mut self) -> &mut W {
+        self.recorder.output()
     }
 
     pub fn tally(&self) -> &Tally {
@@ -278,7 +327,7 @@ impl<W> Drop for Sampler<W> {
 }
 
 /// Attaches by the best method that works, and says what that cannot do.
-fn choose(watched: &mut Watched, options: Options) -> Result<(Source, Method), Error> {
+fn choose(watched: &mut Watched, options: Options, may_pause: bool) -> Result<(Source, Method), Error> {
     let mut refusal = None;
     for (method, name) in [(Method::Bpf, "BPF"), (Method::Perf, "perf events")] {
         match options
@@ -293,6 +342,7 @@ fn choose(watched: &mut Watched, options: Options) -> Result<(Source, Method), E
                 }
                 return Ok((Source::Perf(Box::new(source)), method));
             }
+            Some(Err(error)) if !may_pause => refusal = Some(error),
             // Pausing is no answer to a limit that the user can raise.
             Some(Err(error)) if error.kind() == io::ErrorKind::QuotaExceeded => return Err(Error::Descriptors(error)),
             Some(Err(error)) if Shortage::of(&error) == Some(Shortage::Ours) => {
@@ -304,8 +354,14 @@ fn choose(watched: &mut Watched, options: Options) -> Result<(Source, Method), E
         }
     }
     let cause = refusal.map(|error| format!("perf events are not available: {error}. ")).unwrap_or_default();
+    if !may_pause || options.method == Some(Method::Read) {
+        watched.notice(format!(
+            "{cause}Of a running thread only the Python frames were read, and none of its native ones"
+        ));
+        return Ok((Source::Polling(ByPolling::attach(watched, false)), Method::Read));
+    }
     watched.notice(format!(
         "{cause}Each running thread is paused with ptrace for its sample, which slows it and can interrupt a system call"
     ));
-    Ok((Source::Polling(ByPolling::attach(watched)), Method::Pause))
+    Ok((Source::Polling(ByPolling::attach(watched, true)), Method::Pause))
 }

@@ -1,7 +1,8 @@
 //! One process's Python frames, named while its code objects are still there.
 
 use model::Memory;
-use python::{Chain, Interpreter, Link, Names, Run, ThreadState};
+use model::python::{Awaited, Counter, PythonWait};
+use python::{Chain, Interpreter, Link, Names, Pages, Run, Seen, Surveyor, ThreadState};
 use rustc_hash::FxHashMap;
 
 use super::copies::Copied;
@@ -11,6 +12,8 @@ use super::event::PythonStack;
 const LIST_LASTS_NS: u64 = 250_000_000;
 /// How many of the innermost frames may have lost their code by the time that they are named.
 const MOST_DROPPED: usize = 8;
+/// How many threads are searched for the one that is inside a lock's `with` block.
+const MOST_SEARCHED: usize = 64;
 
 pub struct PythonReader {
     runtime: u64,
@@ -86,6 +89,51 @@ impl PythonReader {
             }
         }
         Some(Chain::default())
+    }
+
+    /// If the futex is part of the thread's GIL, the id of that's holder in its own pid namespace.
+    pub fn gil_at(&self, memory: &dyn Memory, inner_tid: u32, futex: u64) -> Option<Option<u32>> {
+        let (layout, state) = (&self.interpreter.as_ref()?.layout, self.states.get(&inner_tid)?.first()?);
+        let field = |base: u64, offset| memory.u64(base.wrapping_add(offset));
+        let gil = match layout.minor {
+            ..=11 => self.runtime.wrapping_add(layout.runtime_gil),
+            _ => field(field(state.address, layout.thread_interpreter)?, layout.interpreter_gil)?,
+        };
+        let holder = || python::kernel_tid(memory, field(field(gil, layout.gil_holder)?, layout.thread_ident)?);
+        (futex.wrapping_sub(gil) < layout.gil_size).then(|| holder().filter(|&holder| holder != inner_tid))
+    }
+
+    /// What the thread waits for, in Python's terms. An owner's id is that in its own pid namespace.
+    pub fn wait(&mut self, memory: &dyn Memory, inner_tid: u32, futex: u64, runs: &[Run]) -> Option<PythonWait> {
+        let seen = |(&tid, states): (&u32, &Vec<ThreadState>)| {
+            let (futex, runs) = if tid == inner_tid { (Some(futex), runs.to_vec()) } else { Default::default() };
+            Some(Seen { state: *states.first()?, tid, futex, runs })
+        };
+        let mut threads: Vec<_> = self.states.iter().filter_map(seen).collect();
+        let pages = Pages::new(memory);
+        let survey = |reader: &Self, threads: &[Seen]| {
+            let surveyor = Surveyor::new(reader.interpreter.as_ref()?, &pages, threads);
+            let (thread, frames) = surveyor.stacks().find(|(thread, _)| thread.tid == inner_tid)?;
+            surveyor.wait(thread, frames)
+        };
+        let wait = survey(self, &threads)?;
+        if wait.on != Awaited::Lock {
+            return Some(wait);
+        }
+        // A plain lock records no owner, so the other threads' frames have to tell.
+        for thread in threads.iter_mut().filter(|thread| thread.tid != inner_tid).take(MOST_SEARCHED) {
+            let chain = self.interpreter.as_ref()?.walk_quickly(&pages, thread.state.address);
+            thread.runs = chain.and_then(|chain| self.name(memory, chain, false)).map(|it| it.runs).unwrap_or_default();
+        }
+        survey(self, &threads).or(Some(wait))
+    }
+
+    pub fn counters(&mut self, memory: &dyn Memory, inner_tid: u32, now_ns: u64) -> Option<Vec<Counter>> {
+        let chain = self.chain(memory, inner_tid, now_ns)?;
+        let runs = self.name(memory, chain, false)?.runs;
+        let pages = Pages::new(memory);
+        let frames: Vec<_> = runs.iter().flat_map(|run| &run.frames).collect();
+        Some(Surveyor::new(self.interpreter.as_ref()?, &pages, &[]).counters(&frames))
     }
 
     /// To be called when the process has run since names were last read.

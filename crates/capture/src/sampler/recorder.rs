@@ -4,7 +4,9 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use model::Name;
-use model::profile::{self, Kind, Location, Naming, ProcessId, Quality, Sample, StackId, Stacks, ThreadId};
+use model::profile::{
+    self, Awaiting, Kind, Location, Naming, On, ProcessId, Quality, Sample, StackId, Stacks, ThreadId,
+};
 use model::recording::Writer;
 use rustc_hash::FxHashMap;
 use sys::proc::Mapping;
@@ -159,6 +161,11 @@ impl<W: Write> Recorder<W> {
                 self.add(pid, tid, time_us, weight, (stack, false));
                 self.note_gap(&format!("{name} has no stack"), weight);
             }
+            Change::Gauged(gauge) => {
+                if let Some(id) = self.processes.get(&pid).and_then(|process| process.id) {
+                    self.writer.add_gauge(&profile::Gauge { process: id.0, time_us, ..*gauge });
+                }
+            }
             Change::Lost(count) => {
                 self.writer.quality.lost = self.writer.quality.lost.saturating_add(count);
                 self.tally.quality.lost = self.tally.quality.lost.saturating_add(count);
@@ -170,6 +177,10 @@ impl<W: Write> Recorder<W> {
             }
             Change::Switched(_) | Change::Counted(_) => {}
         }
+    }
+
+    pub fn output(&mut self) -> &mut W {
+        self.writer.output()
     }
 
     pub fn limits(&mut self) -> &mut Limits {
@@ -313,7 +324,8 @@ impl<W: Write> Recorder<W> {
         self.remove_process(pid);
         if let Some(Process { facts, origin, namer, runtime, .. }) = self.processes.get(&parent) {
             // Until the child is opened, and for good if it has exited by then, its files are found as its parent's.
-            let child = Process::new(profile::Process { pid, ..facts.clone() }, origin.clone(), namer.space.clone());
+            let child =
+                Process::new(profile::Process { pid, parent, ..facts.clone() }, origin.clone(), namer.space.clone());
             self.pythons.extend(runtime.map(|runtime| (pid, runtime)));
             self.processes.insert(pid, Process { runtime: *runtime, parent, ..child });
         }
@@ -325,6 +337,7 @@ impl<W: Write> Recorder<W> {
             let space = AddressSpace::new(origin.clone(), self.surroundings.modules.clone());
             let process = self.process(pid);
             (process.facts.rank, process.origin, process.namer) = (facts.rank, origin, Namer::new(space));
+            process.facts.parent = facts.parent;
         }
         self.add_thread(pid, pid, name, Naming::Own);
     }
@@ -394,8 +407,19 @@ impl<W: Write> Recorder<W> {
         }
         let mut stack = self.push_kernel_frames(user, &seen.kernel);
         if let Some(wait) = &seen.wait {
-            stack = self.writer.stacks.push(stack, &Location::new(Kind::Wait, wait.clone()));
-            self.thread(pid, tid).last_wait = Some((stack, complete));
+            let mut awaiting = seen.awaiting.clone();
+            if let Some((awaiting, address)) = awaiting.as_mut().zip(seen.variable) {
+                awaiting.name = self.process(pid).namer.variable_at(address);
+            }
+            let mut push = |awaiting: Option<Awaiting>| {
+                let location = Location { awaiting: awaiting.map(Arc::new), ..Location::new(Kind::Wait, wait.clone()) };
+                self.writer.stacks.push(stack, &location)
+            };
+            // The holder of a lock is known only for this moment.
+            let is_held = |awaiting: &&Awaiting| awaiting.thread.is_some() && awaiting.on != On::Thread;
+            let later = awaiting.as_ref().filter(is_held).map(|it| push(Some(Awaiting { thread: None, ..it.clone() })));
+            stack = push(awaiting);
+            self.thread(pid, tid).last_wait = Some((later.unwrap_or(stack), complete));
         }
         self.add(pid, tid, time_us, seen.weight, (stack, complete));
         if seen.queued > 0 {

@@ -4,10 +4,13 @@ use std::io;
 use std::sync::Arc;
 
 use model::Name;
+use model::profile::On;
+use model::python::Counter;
 use rustc_hash::{FxHashMap, FxHashSet};
 use sys::perf::sampling::now;
 use sys::proc::{Dir, Stat};
 
+use super::awaited::Explainer;
 use super::event::{Change, Event, State};
 use super::ledger::Ledger;
 use super::look::{Process, Thread};
@@ -19,6 +22,10 @@ use crate::space::Live;
 const THREADS_NOTED_AT_EACH_TICK: u64 = 16;
 /// A new program's arguments appear a moment after its name.
 const DESCRIBING_NS: u64 = 1_000_000_000;
+/// A thread that ran this shortly before another woke may have woken it. Failing any, the last within the second limit.
+const WAKING_NS: [u64; 2] = [1_000_000, 10_000_000];
+const MOST_RECENT: usize = 16;
+const MOST_WAKERS: usize = 64;
 
 pub struct Watched {
     pub period_ns: u64,
@@ -27,11 +34,19 @@ pub struct Watched {
     pub processes: FxHashMap<u32, Process>,
     pub threads: FxHashMap<u32, Thread>,
     pub events: Vec<Event>,
+    explainer: Explainer,
 }
 
 impl Watched {
     pub fn new(period_ns: u64, wall: bool) -> Self {
-        Self { period_ns, wall, processes: FxHashMap::default(), threads: FxHashMap::default(), events: Vec::new() }
+        Self {
+            period_ns,
+            wall,
+            processes: FxHashMap::default(),
+            threads: FxHashMap::default(),
+            events: Vec::new(),
+            explainer: Explainer::new(),
+        }
     }
 
     pub fn tell(&mut self, pid: u32, tid: u32, change: Change) {
@@ -109,9 +124,7 @@ impl Watched {
             self.end_thread(tid, time_ns);
         }
         let ledger = Ledger::new(state, time_ns, self.period_ns);
-        let (is_wait_known, handle, schedule, perf_events, last_chain) = Default::default();
-        self.threads
-            .insert(tid, Thread { pid, name, ledger, is_wait_known, handle, schedule, perf_events, last_chain });
+        self.threads.insert(tid, Thread::new(pid, name, ledger));
         self.processes.entry(pid).or_default().tids.insert(tid);
     }
 
@@ -120,7 +133,7 @@ impl Watched {
         let Some(Thread { pid, .. }) = self.threads.remove(&tid) else { return };
         self.events.push(Event { time_ns, pid, tid, change: Change::Exited });
         let Some(process) = self.processes.get_mut(&pid) else { return };
-        process.tids.remove(&tid);
+        process.forget(tid);
         if process.tids.is_empty() {
             self.processes.remove(&pid);
         } else if process.live.as_ref().map_or(pid, |live| live.dir.id) == tid {
@@ -180,28 +193,60 @@ impl Watched {
     pub fn count_waits(&mut self, now_ns: u64, may_look: bool) {
         let ticks_per_second = (1_000_000_000 / self.period_ns).max(1);
         let stride = (self.threads.len() as u64 / THREADS_NOTED_AT_EACH_TICK).clamp(1, ticks_per_second);
+        let (mut unseen, mut due, mut at_lock) = (Vec::new(), Vec::new(), None);
         for (&tid, thread) in &mut self.threads {
             thread.ledger.advance(now_ns);
-            let (pid, weight) = (thread.pid, thread.ledger.blocked);
+            let weight = thread.ledger.blocked;
             if thread.ledger.state != State::Blocked || weight == 0 {
                 continue;
+            } else if !thread.is_wait_known {
+                unseen.push(tid);
+                continue;
+            } else if matches!(thread.awaits, On::Lock | On::Gil) && at_lock.is_none_or(|(ns, _)| thread.seen_ns < ns) {
+                at_lock = Some((thread.seen_ns, tid));
             }
-            let change = match (thread.is_wait_known, self.processes.get_mut(&pid)) {
-                (true, _) => (weight >= stride).then_some(Change::StillWaiting(weight)),
-                (false, Some(process)) if may_look => thread.look_blocked(tid, process, weight).map(Change::Sampled),
-                _ => None,
-            };
-            if let Some(change) = change {
-                (thread.is_wait_known, thread.ledger.blocked) = (true, 0);
-                self.events.push(Event { time_ns: now_ns, pid, tid, change });
-            }
+            due.extend((weight >= stride).then_some(tid));
         }
+        // A lock changes hands while its waiters sleep, so they are looked at again in turn.
+        unseen.extend(at_lock.map(|(_, tid)| tid));
+        unseen.into_iter().filter(|_| may_look).for_each(|tid| _ = self.look_at_wait(tid, now_ns));
+        for tid in due {
+            let Some(thread) = self.threads.get_mut(&tid).filter(|thread| thread.ledger.blocked > 0) else { continue };
+            let change = Change::StillWaiting(std::mem::take(&mut thread.ledger.blocked));
+            self.events.push(Event { time_ns: now_ns, pid: thread.pid, tid, change });
+        }
+    }
+
+    fn look_at_wait(&mut self, tid: u32, now_ns: u64) -> Option<()> {
+        let thread = self.threads.get_mut(&tid)?;
+        let pid = thread.pid;
+        let mut seen = thread.look_blocked(tid, self.processes.get_mut(&pid)?, thread.ledger.blocked)?;
+        self.explainer.explain(&mut self.processes, pid, tid, &mut seen);
+        (thread.is_wait_known, thread.ledger.blocked, thread.seen_ns) = (true, 0, now_ns);
+        thread.awaits = seen.awaiting.as_ref().map_or(On::Unknown, |awaiting| awaiting.on);
+        self.events.push(Event { time_ns: now_ns, pid, tid, change: Change::Sampled(seen) });
+        Some(())
+    }
+
+    /// The loop counters of a Python process's first thread.
+    pub fn counters(&mut self, pid: u32) -> Option<Vec<Counter>> {
+        let process = self.processes.get_mut(&pid)?;
+        let inner_tid = self.threads.get_mut(&pid).filter(|_| process.python.is_some())?.handle(pid)?.inner_tid;
+        process.python.as_mut()?.counters(&**process.live.as_ref()?, inner_tid, now())
     }
 
     pub fn switch(&mut self, tid: u32, state: State, time_ns: u64) {
         let Some(thread) = self.threads.get_mut(&tid) else { return };
         thread.ledger.advance(time_ns);
-        thread.ledger.state = state;
+        let has_woken = std::mem::replace(&mut thread.ledger.state, state) == State::Blocked && state != State::Blocked;
+        if let Some(process) = self.processes.get_mut(&thread.pid) {
+            process.recent.retain(|recent| recent.0 != tid);
+            if has_woken {
+                note_wake(thread, &process.recent, time_ns);
+            }
+            process.recent.truncate(MOST_RECENT - 1);
+            process.recent.insert(0, (tid, if state == State::Running { u64::MAX } else { time_ns }));
+        }
         // The weight of a wait that ended before we could look goes to the next one that we see.
         if std::mem::take(&mut thread.is_wait_known) && thread.ledger.blocked > 0 {
             let change = Change::StillWaiting(std::mem::take(&mut thread.ledger.blocked));
@@ -253,6 +298,23 @@ impl Watched {
     }
 }
 
+fn note_wake(thread: &mut Thread, recent: &[(u32, u64)], time_ns: u64) {
+    let wakes = &mut thread.wakes;
+    wakes.count = wakes.count.saturating_add(1);
+    if !thread.is_wait_known || !matches!(thread.awaits, On::Signal | On::Lock) {
+        return;
+    }
+    wakes.anonymous = wakes.anonymous.saturating_add(1);
+    let within = |limit_ns| recent.iter().filter(move |recent| time_ns.saturating_sub(recent.1) <= limit_ns);
+    let last = within(WAKING_NS[1]).max_by_key(|recent| recent.1).filter(|_| within(WAKING_NS[0]).next().is_none());
+    for &(tid, _) in within(WAKING_NS[0]).chain(last) {
+        match wakes.after.iter().position(|known| known.0 == tid) {
+            Some(place) => wakes.after[place].1 += 1,
+            None => wakes.after.extend((wakes.after.len() < MOST_WAKERS).then_some((tid, 1))),
+        }
+    }
+}
+
 pub const PRIVILEGED: &str =
     "it is set-user-ID, set-group-ID, unreadable or has capabilities, so only root may sample it; run with sudo";
 pub const QUEUED: &str = "[waiting: CPU]";
@@ -268,6 +330,7 @@ fn describe(pid: u32, tid: u32) -> Option<Change> {
     let command = dir.strings("cmdline").ok().filter(|command| !command.is_empty())?;
     let Stat { name, parent, .. } = Dir::of(pid).ok()?.stat().ok()?;
     let rank = rank_of(tid);
-    let facts = model::profile::Process { pid, host: sys::host::name(), rank, name, command, observed_us: None };
+    let facts =
+        model::profile::Process { pid, host: sys::host::name(), rank, name, command, parent, ..Default::default() };
     Some(Change::Described(Box::new(facts), parent))
 }

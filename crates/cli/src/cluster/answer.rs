@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use capture::dump::{Dumper, Options, Target};
+use capture::dump::{Options, Target};
 use model::{Failure, Snapshot, snapshot_file};
 use serde::{Deserialize, Serialize};
 
@@ -65,7 +65,7 @@ fn look(request: &Request) -> anyhow::Result<Snapshot> {
     // The other half of the time is for reaching this host, and for the way back.
     let timeout = Duration::from_millis(request.deadline_ms.saturating_sub(request.watch_ms) / 2);
     let options = target::watching(Duration::from_millis(request.watch_ms));
-    Ok(Dumper::new(Options { locals: request.locals, timeout, ..options }).dump(&targets))
+    Ok(crate::slow::watch(Options { locals: request.locals, timeout, ..options }, &targets))
 }
 
 /// The snapshot in a host's output.

@@ -43,6 +43,8 @@ enum Method {
     Perf,
     /// Pause each running thread with ptrace
     Pause,
+    /// Only read /proc and memory: a running thread has just its Python frames
+    Read,
 }
 
 impl Sampling {
@@ -51,6 +53,7 @@ impl Sampling {
             Method::Bpf => sampler::Method::Bpf,
             Method::Perf => sampler::Method::Perf,
             Method::Pause => sampler::Method::Pause,
+            Method::Read => sampler::Method::Read,
         });
         Options { rate: self.rate, wall: self.mode == Mode::Wall, duration: self.duration, method, at_exec }
     }

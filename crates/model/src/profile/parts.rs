@@ -15,6 +15,9 @@ pub enum Unit {
     Bytes,
 }
 
+/// The subject of a recording that has every thread's waits.
+pub const WALL_TIME: &str = "wall time";
+
 /// What the weights of a profile count.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Measure {
@@ -59,9 +62,14 @@ pub struct Process {
     pub rank: Option<u32>,
     pub name: String,
     pub command: Vec<String>,
+    /// A pid; zero if unknown.
+    pub parent: u32,
     /// The length of the input that this process came from; `Profile::merge` fills it in.
     #[serde(skip)]
     pub observed_us: Option<u64>,
+    /// The same for when that input began, in milliseconds since the Unix epoch.
+    #[serde(skip)]
+    pub began_at_ms: Option<u64>,
 }
 
 /// Where a thread's name came from.

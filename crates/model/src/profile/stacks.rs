@@ -1,10 +1,12 @@
 //! Stacks stored once each, as a tree of callers.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+use super::awaiting::Awaiting;
 use crate::frame::{Frame, Name};
 
 const TRUNCATED: &str = "[truncated]";
@@ -35,11 +37,14 @@ pub struct Location {
     pub file: Option<Name>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub line: Option<u32>,
+    /// Only of a wait.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub awaiting: Option<Arc<Awaiting>>,
 }
 
 impl Location {
     pub fn new(kind: Kind, name: impl Into<Name>) -> Self {
-        Self { kind, name: name.into(), module: None, file: None, line: None }
+        Self { kind, name: name.into(), module: None, file: None, line: None, awaiting: None }
     }
 
     /// The root of every stack whose outer frames are unknown.
@@ -49,6 +54,12 @@ impl Location {
 
     pub fn is_truncated(&self) -> bool {
         self.kind == Kind::Marker && &*self.name == TRUNCATED
+    }
+
+    /// The two parts of a wait such as `[waiting: fsync /data/log]`.
+    pub fn call_and_object(&self) -> (&str, Option<&str>) {
+        let words = self.name.strip_prefix("[waiting: ").and_then(|rest| rest.strip_suffix(']')).unwrap_or_default();
+        words.split_once(' ').map_or((words, None), |(call, object)| (call, Some(object)))
     }
 
     /// The name, with `(file.py:line)` after it for Python.

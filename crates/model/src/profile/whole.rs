@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
+use super::gauge::Gauge;
 use super::parts::{Measure, Process, ProcessId, Quality, Sample, Thread, ThreadId, Unit};
 use super::stacks::{Location, StackId, Stacks};
 use super::timeline::Timeline;
@@ -28,6 +29,7 @@ pub struct Profile {
     /// `add` drops the samples outside these times.
     pub window: Range<u64>,
     pub quality: Quality,
+    pub gauges: Vec<Gauge>,
     totals: FxHashMap<(ThreadId, StackId), u64>,
     total: u64,
     timeline: Timeline,
@@ -44,6 +46,7 @@ impl Profile {
             duration_us: 0,
             window: ALL_TIME,
             quality: Quality::default(),
+            gauges: Vec::new(),
             totals: FxHashMap::default(),
             total: 0,
             timeline: Timeline::default(),
@@ -128,6 +131,7 @@ impl Profile {
     /// Moves the start of the window, for a view that rolls on.
     pub fn forget_before(&mut self, time_us: u64) {
         self.window.start = time_us;
+        self.gauges.retain(|gauge| gauge.time_us > time_us);
         self.timeline.retain(|sample| sample.time_us >= time_us);
         (self.totals, self.total) = Default::default();
         for index in 0..self.timeline.samples().len() {
@@ -148,7 +152,10 @@ impl Profile {
         self.agree_on_unit(&mut other)?;
         for profile in [&mut *self, &mut other] {
             let observed_us = profile.span_us();
-            profile.processes.iter_mut().for_each(|process| _ = process.observed_us.get_or_insert(observed_us));
+            for process in &mut profile.processes {
+                process.observed_us.get_or_insert(observed_us);
+                process.began_at_ms.get_or_insert(profile.started_at_ms);
+            }
         }
         if !self.measure.subject.contains(&other.measure.subject) {
             self.measure.subject = format!("{} and {}", self.measure.subject, other.measure.subject);
@@ -158,6 +165,7 @@ impl Profile {
 
         let (processes, threads) = (self.processes.len() as u32, self.threads.len() as u32);
         self.processes.extend(other.processes);
+        self.gauges.extend(other.gauges.into_iter().map(|gauge| Gauge { process: gauge.process + processes, ..gauge }));
         let moved = |thread: Thread| Thread { process: ProcessId(thread.process.0 + processes), ..thread };
         self.threads.extend(other.threads.into_iter().map(moved));
         let locations: Vec<_> = other.stacks.locations().iter().map(|found| self.stacks.location_id(found)).collect();

@@ -20,6 +20,7 @@ pub mod tag {
     pub const SAMPLES: u8 = 6;
     pub const PROGRESS: u8 = 7;
     pub const FORGET_STACKS: u8 = 8;
+    pub const GAUGE: u8 = 9;
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -7,12 +7,13 @@ use flate2::read::ZlibDecoder;
 use serde::de::DeserializeOwned;
 
 use super::format::{LARGEST_CHUNK, MAGIC, Progress, Start, VERSION, tag};
-use crate::profile::{Location, LocationId, Measure, Profile, Sample, StackId, Thread, ThreadId};
+use crate::profile::{Gauge, Location, LocationId, Measure, Profile, Sample, StackId, Thread, ThreadId};
 
 /// How many stacks a file may define: this many, and more for each of its bytes. A deep recursion packs a thousand into
 /// two bytes, so a small file could otherwise fill any memory.
 const FIRST_STACKS: usize = 1 << 23;
 const STACKS_PER_BYTE: usize = 8;
+const MOST_GAUGE_BYTES: usize = 64 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -46,6 +47,8 @@ pub struct Reader<R> {
     locations: Vec<LocationId>,
     stacks: Vec<StackId>,
     pub(super) most_stacks: usize,
+    gauge_room: usize,
+    window_start: u64,
     finished: bool,
     damaged: bool,
 }
@@ -66,6 +69,8 @@ impl<R: Read> Reader<R> {
                 locations: Vec::new(),
                 stacks: vec![StackId::EMPTY],
                 most_stacks: FIRST_STACKS,
+                gauge_room: MOST_GAUGE_BYTES,
+                window_start: 0,
                 finished: false,
                 damaged: false,
             }),
@@ -85,6 +90,10 @@ impl<R: Read> Reader<R> {
             return Ok(false);
         }
         self.most_stacks += STACKS_PER_BYTE * length;
+        // A view that rolls on forgets its gauges, and has room again.
+        if self.profile.window.start > std::mem::replace(&mut self.window_start, self.profile.window.start) {
+            self.gauge_room = MOST_GAUGE_BYTES;
+        }
         let records = read_up_to(&mut ZlibDecoder::new(&packed[..]), LARGEST_CHUNK).ok();
         self.damaged = records.filter(|records| !records.is_empty()).and_then(|records| self.apply(&records)).is_none();
         Ok(!self.damaged)
@@ -116,12 +125,25 @@ impl<R: Read> Reader<R> {
                     self.profile.quality.add(progress.quality.unwrap_or_default());
                     self.finished = progress.finished;
                 }
+                tag::GAUGE => self.apply_gauge(body)?,
                 tag::FORGET_STACKS => {
                     self.locations.clear();
                     self.stacks.truncate(1);
                 }
                 _ => {}
             }
+        }
+        Some(())
+    }
+
+    fn apply_gauge(&mut self, body: &[u8]) -> Option<()> {
+        let gauge: Gauge = json(body)?;
+        self.profile.processes.get(gauge.process as usize)?;
+        let is_wanted = self.profile.window.contains(&gauge.time_us.saturating_sub(gauge.over_us / 2));
+        // Those that are kept stand for the rest.
+        if is_wanted && let Some(room) = self.gauge_room.checked_sub(body.len() + size_of::<Gauge>()) {
+            self.gauge_room = room;
+            self.profile.gauges.push(gauge);
         }
         Some(())
     }

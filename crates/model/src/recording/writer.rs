@@ -7,7 +7,7 @@ use flate2::write::ZlibEncoder;
 use serde::Serialize;
 
 use super::format::{MAGIC, Progress, Start, VERSION, put_number, tag};
-use crate::profile::{Process, ProcessId, Quality, Sample, Stacks, Thread, ThreadId};
+use crate::profile::{Gauge, Process, ProcessId, Quality, Sample, Stacks, Thread, ThreadId};
 
 /// Past either limit the writer forgets its stacks and stores each anew when it next sees it.
 const MOST_STACKS: usize = 3_000_000;
@@ -83,6 +83,10 @@ impl<W: Write> Writer<W> {
         put_json(&mut self.records, tag::THREAD, &(id, thread));
     }
 
+    pub fn add_gauge(&mut self, gauge: &Gauge) {
+        put_json(&mut self.records, tag::GAUGE, gauge);
+    }
+
     /// Times are stored to the millisecond.
     pub fn add(&mut self, sample: Sample) {
         self.samples.push(sample);
@@ -103,6 +107,10 @@ impl<W: Write> Writer<W> {
     /// The last flush: it marks the recording as whole.
     pub fn finish(&mut self, elapsed_us: u64) -> io::Result<()> {
         self.write_pending(elapsed_us, true)
+    }
+
+    pub fn output(&mut self) -> &mut W {
+        &mut self.out
     }
 
     pub fn into_inner(self) -> W {

@@ -5,5 +5,5 @@ mod sentences;
 mod text;
 
 pub use json::Fields;
-pub use sentences::{headline, name, notes, percent, sentence};
+pub use sentences::{headline, name, notes, percent, sentence, without_bottleneck};
 pub use text::{write, write_rows};

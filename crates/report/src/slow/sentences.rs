@@ -43,11 +43,11 @@ pub fn headline(slow: &Slowness) -> Option<String> {
         (_, &Cause::SteadyRank { ranks, .. }) => {
             let waiting = worst.waiter.as_ref().map_or(ranks.saturating_sub(1), |waiter| waiter.threads);
             let spend = if waiting == 1 { format!("spends {share} of its") } else { format!("spend {share} of their") };
-            return Some(format!("{waiting} of {ranks} ranks {spend} time waiting for {blamed}"));
+            return Some(format!("{waiting} of {ranks} {}s {spend} time waiting for {blamed}", peers(worst).0));
         }
-        (Kind::Straggler, _) => "waiting for whichever rank is last".into(),
+        (Kind::Straggler, _) => format!("waiting for whichever {} is last", peers(worst).0),
         (_, Cause::Loader) => "waiting for batches".into(),
-        (_, Cause::FullPipe) => "waiting for room in a pipe".into(),
+        (_, Cause::FullPipe) => format!("waiting for room in {}", object("a queue or pipe")),
         (_, Cause::Collectives) => "communication between ranks".into(),
         (Kind::Input, _) => "waiting for input".into(),
         (Kind::Gil, _) => "waiting for the GIL".into(),
@@ -66,12 +66,23 @@ pub fn headline(slow: &Slowness) -> Option<String> {
     Some(format!("{share} of the job's time goes to {cost}"))
 }
 
+/// What can be said of a recording that has no headline.
+pub fn without_bottleneck(slow: &Slowness) -> String {
+    let span = duration(slow.sampled);
+    match (slow.has_run, slow.bottlenecks.is_empty()) {
+        (false, _) => format!("no thread ran in {span}, and a recording cannot tell whether that is idle or stuck"),
+        (true, true) => format!("no bottleneck stands out from the noise in {span}"),
+        (true, false) => format!("no bottleneck but computing stands out from the noise in {span}"),
+    }
+}
+
 /// Who causes it, where, and the evidence.
 pub fn sentence(slow: &Slowness, bottleneck: &Bottleneck) -> String {
     let Bottleneck { kind, blamed, waiter, object, cause, .. } = bottleneck;
     let at = place(blamed);
     let object = |otherwise: &str| object.as_deref().unwrap_or(otherwise).to_owned();
     let waits = |spot: &Spot| subject(slow, spot, "waits", "wait");
+    let (peer, meeting) = peers(bottleneck);
     let inferred = if bottleneck.is_inferred { " (inferred)" } else { "" };
     let blocked_by = |what: String, role: &str, unknown: &str| match waiter {
         Some(waiter) => {
@@ -88,15 +99,17 @@ pub fn sentence(slow: &Slowness, bottleneck: &Bottleneck) -> String {
             let rank = who(slow, &blamed.who);
             match extra_per_step {
                 Some(extra) => format!("{rank} takes {} longer each step{}", duration(*extra), differing(blamed)),
-                None => format!("{rank} is the last to reach the collectives{}", differing(blamed)),
+                None => format!("{rank} is the last to reach {meeting}{}", differing(blamed)),
             }
         }
         (_, Cause::ChangingRank { late, .. }) => {
-            let (ranks, most) = (words::numbered("rank", late.iter().copied()), who(slow, &blamed.who));
-            format!(
-                "the last rank changes from step to step, among {ranks}; most often it is {most}{}",
-                differing(blamed)
-            )
+            let among = if late.len() > 1 {
+                format!(", among {}", words::numbered("rank", late.iter().copied()))
+            } else {
+                String::new()
+            };
+            let most = who(slow, &blamed.who);
+            format!("the last {peer} changes from step to step{among}; most often it is {most}{}", differing(blamed))
         }
         (_, Cause::Collectives) => format!("all ranks are in collectives together, and none of them works{at}"),
         (_, Cause::Loader) if waiter.is_none() && blamed.doing.as_ref().is_some_and(|it| it.0 != Kind::Input) => {
@@ -107,7 +120,9 @@ pub fn sentence(slow: &Slowness, bottleneck: &Bottleneck) -> String {
             )
         }
         (_, Cause::Loader) => blocked_by("a DataLoader".into(), "worker", "no worker was seen at work"),
-        (_, Cause::FullPipe) => blocked_by("room in a pipe".into(), "reader", "its reader is outside the job"),
+        (_, Cause::FullPipe) => {
+            blocked_by(format!("room in {}", object("a queue or pipe")), "reader", "its reader was not seen")
+        }
         (Kind::Input, _) => blocked_by(object("input"), "producer", "its producer was not seen"),
         (Kind::Gil, _) => blocked_by("the GIL".into(), "holder", "its holder was not seen"),
         (Kind::Lock, _) => blocked_by(object("a lock"), "holder", "its holder was not seen"),
@@ -151,6 +166,13 @@ pub fn notes(slow: &Slowness) -> Vec<(String, bool)> {
     if let Some(rest) = &slow.rest {
         notes.push((format!("Another {} is computing{}.", percent(rest.share), hottest(&rest.blamed)), false));
     }
+    if slow.saturated >= NOTABLE {
+        let share = percent(slow.saturated);
+        notes.push((
+            format!("For {share} of the time, counted as computing, threads queue because all processors are busy."),
+            false,
+        ));
+    }
     if slow.idle >= NOTABLE {
         notes.push((format!("For {} of the time the job waits for work or for clients.", percent(slow.idle)), false));
     }
@@ -173,6 +195,11 @@ fn steps(steps: &Steps) -> (String, bool) {
         (Some(wanted), _) => (format!("Too few steps to judge: {held}. Try --duration {}s.", wanted.as_secs()), true),
         (None, each) => (format!("One {noun} every {}: {held}.", duration(each.unwrap_or_default())), false),
     }
+}
+
+/// What a straggler is one of, and where they meet.
+fn peers(bottleneck: &Bottleneck) -> (&'static str, &'static str) {
+    if bottleneck.blamed.who.rank.is_some() { ("rank", "the collectives") } else { ("worker", "their meeting") }
 }
 
 fn crowded(crowding: &Crowding) -> String {

@@ -20,6 +20,9 @@ impl Narrator<'_, '_> {
         if let Some(headline) = diagnosis.slow.as_ref().and_then(crate::slow::headline) {
             return headline;
         }
+        if let Some(slow) = diagnosis.slow.as_ref().filter(|_| self.threads() == 0) {
+            return crate::slow::without_bottleneck(slow);
+        }
         let span = diagnosis.watched.map(|time| match time.as_millis() {
             950..1150 => "1 s".into(),
             _ => duration(time),

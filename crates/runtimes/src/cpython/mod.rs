@@ -1,6 +1,7 @@
 //! CPython: the GIL, and the waits of its standard library. The crate `python` reads them.
 
 mod frames;
+mod time;
 
 use facts::{Actor, Facts, Nature, Party, Reach, Resource, Retries, Role, Sampled, Wait, What};
 use model::profile::Location;
@@ -37,6 +38,10 @@ impl Runtime for CPython {
 
     fn sampled(&self, location: &Location) -> Option<Sampled> {
         frames::sampled(location)
+    }
+
+    fn meaning(&self, location: &Location) -> Option<facts::Meaning> {
+        time::meaning(location)
     }
 }
 

@@ -1,5 +1,7 @@
 //! The C library, glibc or musl, with the standard libraries of C++ and Rust that stand on it.
 
+mod time;
+
 use facts::{Actor, Facts, Nature, Pose, Reach, Retries, Role, Wait, What};
 use model::{Frame, Process, Via};
 
@@ -26,6 +28,10 @@ impl Runtime for Glibc {
             _ if starts_with_any(name, &FUNCTIONS) => Some(Role::Template),
             _ => frame.file.as_ref().is_some_and(|file| starts_with_any(file, &SOURCES)).then_some(Role::Template),
         }
+    }
+
+    fn meaning(&self, location: &model::profile::Location) -> Option<facts::Meaning> {
+        time::meaning(location)
     }
 }
 

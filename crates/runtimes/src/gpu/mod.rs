@@ -1,6 +1,7 @@
 //! CUDA, OpenCL and NCCL: their own threads, and the threads that wait for a device, with or without the probe.
 
 pub mod names;
+mod time;
 
 use std::rc::Rc;
 
@@ -51,6 +52,10 @@ impl Runtime for Gpu {
         let name = location.name.to_lowercase();
         let parts = ["nccl", "streamsynchronize", "devicesynchronize", "eventsynchronize"];
         parts.iter().any(|part| name.contains(part)).then_some(Sampled::Collective)
+    }
+
+    fn meaning(&self, location: &Location) -> Option<facts::Meaning> {
+        time::meaning(location)
     }
 }
 

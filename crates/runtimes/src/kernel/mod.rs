@@ -1,5 +1,7 @@
 //! Linux: sleeps, pipes, sockets, children and locks on files.
 
+mod time;
+
 use facts::{Actor, Facts, Listens, Nature, Pose, Reach, Role, Sampled, Wait, What};
 use model::profile::{Kind, Location};
 use model::{Frame, Holder, Process, Via};
@@ -51,6 +53,10 @@ impl Runtime for Kernel {
     fn sampled(&self, location: &Location) -> Option<Sampled> {
         let is_for_peer = location.kind == Kind::Wait && WAITS_FOR_A_PEER.iter().any(|it| location.name.contains(it));
         is_for_peer.then_some(Sampled::WaitForPeer)
+    }
+
+    fn meaning(&self, location: &Location) -> Option<facts::Meaning> {
+        time::meaning(location)
     }
 }
 

@@ -1,5 +1,7 @@
 //! MPI, whose ranks spin inside a call while they wait.
 
+mod time;
+
 use std::rc::Rc;
 
 use facts::{ByStack, Call, Facts, Operation, Role, Sampled, Shape};
@@ -27,6 +29,10 @@ impl Runtime for Mpi {
 
     fn sampled(&self, location: &Location) -> Option<Sampled> {
         standard_name(&location.name.to_uppercase()).map(|_| Sampled::Collective)
+    }
+
+    fn meaning(&self, location: &Location) -> Option<facts::Meaning> {
+        time::meaning(location)
     }
 }
 

@@ -1,5 +1,7 @@
 //! OpenMP, and the pools of numerical libraries that behave like it.
 
+mod time;
+
 use facts::{ByStack, Facts, Purpose};
 
 use crate::runtime::{Runtime, starts_with_any};
@@ -20,5 +22,9 @@ impl Runtime for OpenMp {
                 actor.purpose = Purpose::SpinningHelper;
             }
         }
+    }
+
+    fn meaning(&self, location: &model::profile::Location) -> Option<facts::Meaning> {
+        time::meaning(location)
     }
 }

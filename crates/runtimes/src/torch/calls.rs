@@ -54,6 +54,10 @@ pub fn python_call<'a>(frames: &[&'a python::Frame]) -> Option<&'a python::Frame
     frames.iter().rev().copied().filter(|frame| frame.code.file.ends_with(C10D)).find(waits)
 }
 
+pub fn waits_for_ranks(file: &str, function: &str) -> bool {
+    file.ends_with(C10D) && [&COLLECTIVES[..], &RECEIVES, &SENDS].iter().any(|starts| starts_with_any(function, starts))
+}
+
 pub fn is_plumbing(frame: &Frame) -> bool {
     !frame.is_python() && starts_with_any(function(frame), &["c10d::", "gloo::"])
 }

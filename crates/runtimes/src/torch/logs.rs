@@ -122,6 +122,8 @@ impl Translator {
             let has_lasted = then.is_none_or(|then| then.is_some_and(|it| it.oldest_pending == ring.oldest_pending));
             log.has_advanced |= then.is_some_and(|then| !has_lasted || then.is_some_and(|it| it.count != ring.count));
             log.count = log.count.saturating_add(ring.count);
+            let called = then.flatten().map_or(0, |then| ring.count.saturating_sub(then.count));
+            log.called_in_watch = log.called_in_watch.saturating_add(called);
             log.usual_pause_ms = log.usual_pause_ms.max(ring.usual_pause_ms);
 
             let open: Vec<_> = ring.entries.iter().filter(|it| matches!(it.state, State::Pending | State::Failed)).collect();

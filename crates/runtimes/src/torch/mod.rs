@@ -10,6 +10,7 @@ mod logs;
 mod objects;
 mod ring;
 mod threads;
+mod time;
 
 use facts::{Facts, Role, Sampled};
 use model::profile::Location;
@@ -65,5 +66,9 @@ impl Runtime for Torch {
 
     fn sampled(&self, location: &Location) -> Option<Sampled> {
         calls::is_sampled_collective(location).then_some(Sampled::Collective)
+    }
+
+    fn meaning(&self, location: &Location) -> Option<facts::Meaning> {
+        time::meaning(location)
     }
 }

@@ -11,7 +11,7 @@ const HELPERS: [&str; 2] = ["pt_gloo_", "gloo_"];
 pub const AUTOGRAD: &str = "pt_autograd";
 
 /// The same by their loops, for releases that do not name them, and for core files.
-const HOUSEKEEPING_LOOPS: [&str; 6] = [
+pub const HOUSEKEEPING_LOOPS: [&str; 6] = [
     "c10d::ProcessGroupNCCL::Watchdog::",
     "c10d::ProcessGroupNCCL::HeartbeatMonitor::",
     "c10d::ProcessGroupNCCL::ncclCommWatchdog",
@@ -19,9 +19,9 @@ const HOUSEKEEPING_LOOPS: [&str; 6] = [
     "c10d::detail::LibUVStoreDaemon::run",
     "c10d::detail::TCPStoreMasterDaemon::run",
 ];
-const HELPING_LOOPS: [&str; 2] = ["c10d::ProcessGroupGloo::runLoop", "gloo::transport::tcp::Loop::run"];
+pub const HELPING_LOOPS: [&str; 2] = ["c10d::ProcessGroupGloo::runLoop", "gloo::transport::tcp::Loop::run"];
 /// Python loops that only look after others: torchrun's agent, its timers and log tails, and the compiler's pool.
-const MONITORS: [(&str, &str); 5] = [
+pub const MONITORS: [(&str, &str); 5] = [
     ("/torch/distributed/elastic/agent/server/api.py", "_invoke_run"),
     ("/torch/distributed/elastic/rendezvous/utils.py", "_run"),
     ("/torch/distributed/elastic/multiprocessing/tail_log.py", "tail_logfile"),

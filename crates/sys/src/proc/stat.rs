@@ -17,6 +17,9 @@ pub struct Stat {
     flags: u64,
     /// User and system time together.
     pub cpu_ticks: u64,
+    /// The same for the children that were waited for.
+    pub children_ticks: u64,
+    pub major_faults: u64,
     pub started_at_ticks: u64,
     /// The start of the code and of the first stack, which `exec` moves.
     pub layout: [u64; 2],
@@ -40,6 +43,8 @@ impl Stat {
             parent: number(4) as u32,
             flags: number(9),
             cpu_ticks: number(14) + number(15),
+            children_ticks: number(16) + number(17),
+            major_faults: number(12),
             started_at_ticks: number(22),
             layout: [number(26), number(28)],
             processor: number(39) as u32,
@@ -113,6 +118,8 @@ impl Status {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Schedule {
     pub cpu_ns: u64,
+    /// How long it had queued for a processor when it last got one.
+    pub queued_ns: u64,
     /// How often it was put on a processor. A blocked thread whose count stands still has not run.
     pub runs: u64,
 }
@@ -122,7 +129,7 @@ impl Schedule {
     pub fn read(file: &File) -> io::Result<Self> {
         parse_short(file, |line| {
             let mut numbers = str::from_utf8(line).ok()?.split_ascii_whitespace().map(|number| number.parse().ok());
-            Some(Self { cpu_ns: numbers.next()??, runs: numbers.nth(1)?? })
+            Some(Self { cpu_ns: numbers.next()??, queued_ns: numbers.next()??, runs: numbers.next()?? })
         })
     }
 }
