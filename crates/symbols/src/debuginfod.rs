@@ -1,7 +1,9 @@
 //! A debuginfod client that shares its cache with elfutils and gdb.
 
 use std::env::{var, var_os};
+use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -11,10 +13,12 @@ use crate::elf::LARGEST_SECTION;
 use crate::text::hex;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const POLL: Duration = Duration::from_millis(100);
 
 pub struct Debuginfod {
     cache: PathBuf,
     state: Mutex<State>,
+    is_interrupted: fn() -> bool,
 }
 
 struct State {
@@ -34,7 +38,12 @@ impl Debuginfod {
         let caches = folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache")));
         let cache = folder("DEBUGINFOD_CACHE_PATH").or_else(|| Some(caches?.join("debuginfod_client")))?;
         let state = State { servers, time_left: budget, problems: Vec::new() };
-        (!state.servers.is_empty()).then(|| Self { cache, state: Mutex::new(state) })
+        (!state.servers.is_empty()).then(|| Self { cache, state: Mutex::new(state), is_interrupted: || false })
+    }
+
+    /// No download is waited for once this holds.
+    pub fn until(self, is_interrupted: fn() -> bool) -> Self {
+        Self { is_interrupted, ..self }
     }
 
     /// Where the cache has a debug file, or would.
@@ -55,7 +64,7 @@ impl Debuginfod {
             }
             let started = Instant::now();
             let url = format!("{}/buildid/{}/debuginfo", server.trim_end_matches('/'), hex(build_id));
-            let result = download(&url, &path, *time_left);
+            let result = self.download_aside(url, path.clone(), *time_left);
             *time_left = time_left.saturating_sub(started.elapsed());
             match result {
                 Ok(()) | Err(ureq::Error::StatusCode(404)) => true,
@@ -68,6 +77,17 @@ impl Debuginfod {
             }
         });
         is_cached().then_some(path)
+    }
+
+    fn download_aside(&self, url: String, path: PathBuf, timeout: Duration) -> Result<(), ureq::Error> {
+        let (sender, receiver) = mpsc::channel();
+        std::thread::Builder::new().spawn(move || _ = sender.send(download(&url, &path, timeout)))?;
+        loop {
+            match receiver.recv_timeout(POLL) {
+                Err(RecvTimeoutError::Timeout) if !(self.is_interrupted)() => {}
+                result => return result.unwrap_or_else(|_| Err(io::Error::other("interrupted").into())),
+            }
+        }
     }
 
     /// What went wrong since the last call, in words for the user.
@@ -89,7 +109,7 @@ fn download(url: &str, path: &Path, timeout: Duration) -> Result<(), ureq::Error
     let folder = path.parent().unwrap_or(path);
     std::fs::create_dir_all(folder)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    std::io::copy(&mut response.body_mut().with_config().limit(LARGEST_SECTION).reader(), &mut file)?;
+    io::copy(&mut response.body_mut().with_config().limit(LARGEST_SECTION).reader(), &mut file)?;
     file.persist(path).map_err(|failure| failure.error)?;
     Ok(())
 }

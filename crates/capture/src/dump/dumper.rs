@@ -34,7 +34,8 @@ impl Dumper {
     pub fn new(options: Options) -> Self {
         sys::host::raise_file_limit();
         sys::files::limit_patience(options.timeout / 8);
-        let servers = Debuginfod::from_environment(options.timeout / 2).filter(|_| options.download).map(Arc::new);
+        let servers = Debuginfod::from_environment(options.timeout / 2).filter(|_| options.download);
+        let servers = servers.map(|servers| Arc::new(servers.until(sys::signals::asked_to_finish)));
         Self(Arc::new(Shared {
             options,
             servers,

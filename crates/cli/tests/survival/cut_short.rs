@@ -9,11 +9,16 @@ use super::*;
 /// More naps than a watch takes before it has lasted long enough to call a job stuck.
 const LONG_ENOUGH: usize = 15;
 
-fn watch(scratch: &Scratch, arguments: &str) -> Child {
+fn why(scratch: &Scratch, arguments: &str) -> Command {
     let mut why = Command::new("env");
     why.args(["--default-signal", BINARY, "why", "--duration", "1h", "--json", "--save", "cut.snap"]);
     why.args(arguments.split(' ')).env_remove("DEBUGINFOD_URLS").current_dir(scratch.path(""));
-    why.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+    why.stdout(Stdio::piped()).stderr(Stdio::piped());
+    why
+}
+
+fn watch(scratch: &Scratch, arguments: &str) -> Child {
+    why(scratch, arguments).spawn().unwrap()
 }
 
 /// Each process is watched by a thread, which naps between its looks.
@@ -126,4 +131,22 @@ fn a_child_that_ends_in_a_job_that_lives_on_is_no_failure() {
     assert_eq!(partial(&scratch, why, "the watch was interrupted")["failures"].as_array().unwrap().len(), 1);
     let dump = parsed(&inside(&scratch, "dump --json cut.snap").output().unwrap());
     assert_eq!(dump["processes"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn an_interrupt_gives_up_on_a_download_and_keeps_the_stacks() {
+    let (scratch, server) = (Scratch::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    scratch.compile("tests/programs/cluster/deadlock.c", "-s -Wl,--build-id");
+    let job = shell(&scratch, "exec ./deadlock");
+    let mut why = why(&scratch, &format!("--timeout 1h {}", job.pid()));
+    why.env("DEBUGINFOD_URLS", format!("http://{}", server.local_addr().unwrap())).env("NO_PROXY", "127.0.0.1");
+    let why = why.env("DEBUGINFOD_CACHE_PATH", scratch.path("cache")).spawn().unwrap();
+    server.set_nonblocking(true).unwrap();
+    let mut unanswered = None;
+    wait_until("a debug file is asked for", || {
+        unanswered = server.accept().ok();
+        unanswered.is_some()
+    });
+    signal("INT", &why.id().to_string());
+    assert_eq!(partial(&scratch, why, "some names may be missing")["verdict"], "deadlock");
 }
