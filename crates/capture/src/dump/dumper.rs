@@ -187,7 +187,7 @@ impl Dumper {
                     let outcome = std::panic::catch_unwind(read).unwrap_or(Err(Error::Bug));
                     let _ = sender.send((index, with_shortage(outcome)));
                 };
-                match std::thread::Builder::new().spawn(read) {
+                match std::thread::Builder::new().name("reader".into()).spawn(read) {
                     Ok(_) => running += 1,
                     Err(error) => outcomes[index] = Some(Err(Error::Other(error))),
                 }

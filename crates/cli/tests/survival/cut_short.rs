@@ -21,13 +21,13 @@ fn watch(scratch: &Scratch, arguments: &str) -> Child {
     why(scratch, arguments).spawn().unwrap()
 }
 
-/// Each process is watched by a thread, which naps between its looks.
+/// Each process is watched by a thread named `reader`, which naps between its looks.
 fn await_naps(why: &Child, processes: usize, naps: usize) {
     let mut seen = HashMap::<_, HashSet<_>>::new();
     wait_until("each process has been read", || {
         for thread in std::fs::read_dir(format!("/proc/{}/task", why.id())).unwrap().flatten() {
             let read = |name| std::fs::read_to_string(thread.path().join(name)).unwrap_or_default();
-            if read("syscall").starts_with(&format!("{} ", libc::SYS_clock_nanosleep)) {
+            if read("comm") == "reader\n" && read("syscall").starts_with(&format!("{} ", libc::SYS_clock_nanosleep)) {
                 let switches = read("status").lines().find(|line| line.starts_with("voluntary")).map(String::from);
                 seen.entry(thread.file_name()).or_default().insert(switches);
             }
