@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use capture::dump::{Options, Pause, Selection};
 
-use crate::target::{self, Target};
-use crate::{duration, output};
+use crate::given::{Given, Target};
+use crate::pause::When;
+use crate::{duration, output, target};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -14,10 +15,12 @@ use crate::{duration, output};
   stallscope dump 1234/RD         Only the threads that run or wait for a device
   stallscope dump --tree 1234     A launcher and everything under it
   stallscope dump --json 1234     For a script")]
+#[command(mut_arg("targets", |targets| targets.help(
+    "A pid, several as 1,2, a process's name, PID/TID,TID, PID/STATES (such as RS), a thread's id, a saved snapshot or a core file"
+)))]
 pub struct Arguments {
-    /// PID, PID/TID,TID, PID/STATES (such as RS), a thread's id, a saved snapshot or a core file
-    #[arg(required = true, value_name = "TARGET", value_parser = target::parser())]
-    targets: Vec<Target>,
+    #[command(flatten)]
+    given: Given,
     /// Include every descendant
     #[arg(long)]
     tree: bool,
@@ -40,24 +43,9 @@ pub struct Arguments {
     timeout: Duration,
 }
 
-#[derive(Clone, Copy, Default, clap::ValueEnum)]
-enum When {
-    /// Leave a stack incomplete instead
-    Never,
-    /// One thread at a time, and only if nothing else completes its stack
-    #[default]
-    IfNeeded,
-    /// All at once, for one consistent instant
-    All,
-}
-
 pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let pause = match arguments.pause {
-        When::Never => Pause::Never,
-        When::IfNeeded => Pause::IfNeeded,
-        When::All => Pause::All,
-    };
-    let Arguments { targets, files, tree, locals, timeout, json, all, .. } = arguments;
+    let Arguments { given, files, tree, locals, timeout, json, all, pause } = arguments;
+    let (targets, pause) = (given.targets()?, Pause::from(pause));
     let destination = files.destination(&targets, None)?;
     // A snapshot is for `why` as well, which needs to know what moves.
     let is_whole = |target: &Target| !matches!(target, Target::Live(live) if live.threads != Selection::default());

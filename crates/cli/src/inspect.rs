@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use capture::dump::{Dumper, Options, Pause};
 
+use crate::given::Given;
 use crate::{output, wrapper};
 
 #[derive(clap::Args)]
@@ -12,10 +13,9 @@ use crate::{output, wrapper};
   stallscope inspect 1234           Cores, threads, modules and memory regions
   stallscope inspect --json 1234    For a script")]
 pub struct Arguments {
-    /// The process, or any thread of it
-    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
-    pid: u32,
-    /// Write JSON
+    #[command(flatten)]
+    given: Given,
+    /// Write JSON, a line for each process
     #[arg(long)]
     json: bool,
     /// List every thread and region, however many
@@ -23,13 +23,14 @@ pub struct Arguments {
     all: bool,
 }
 
-pub fn run(Arguments { pid, json, all }: Arguments) -> anyhow::Result<ExitCode> {
+pub fn run(Arguments { given, json, all }: Arguments) -> anyhow::Result<ExitCode> {
     // Saying which symbols there are should not download those of every library.
     let dumper = Dumper::new(Options { pause: Pause::Never, download: false, ..Options::default() });
-    let inspection = dumper.inspect(wrapper::job_of(pid)).with_context(|| format!("pid {pid}"))?;
-    match json {
-        true => output::json(&inspection)?,
-        false => output::styled(|out| report::inspection::write(&inspection, all, out))?,
-    }
-    Ok(ExitCode::SUCCESS)
+    output::each_process(&given.pids()?, json, |pid| {
+        let inspection = dumper.inspect(wrapper::job_of(pid)).with_context(|| format!("pid {pid}"))?;
+        match json {
+            true => output::json(&inspection),
+            false => output::styled(|out| report::inspection::write(&inspection, all, out)),
+        }
+    })
 }

@@ -1,5 +1,6 @@
 //! Arguments, wiring and the terminal.
 
+mod by_name;
 mod cluster;
 mod demo;
 mod destination;
@@ -7,10 +8,14 @@ mod diff;
 mod doctor;
 mod dump;
 mod duration;
+mod file_kind;
+mod given;
 mod gpu;
 mod inspect;
 mod man;
+mod opened;
 mod output;
+mod pause;
 mod record;
 mod report;
 mod run;

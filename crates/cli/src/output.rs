@@ -1,6 +1,7 @@
 //! Results to stdout, everything else to stderr.
 
 use std::io::{self, BufWriter, ErrorKind, Write};
+use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Context;
@@ -36,16 +37,19 @@ fn results() -> Box<dyn Write> {
 
 /// Writes one JSON document: `schema`, then the fields of `body`.
 pub fn json(body: &impl Serialize) -> anyhow::Result<()> {
+    finish(BufWriter::with_capacity(1 << 16, results()), |out| write_json(out, body))
+}
+
+/// The same, on a line of any output.
+pub fn write_json(mut out: impl Write, body: &impl Serialize) -> io::Result<()> {
     #[derive(Serialize)]
     struct Document<'a, T> {
         schema: u32,
         #[serde(flatten)]
         body: &'a T,
     }
-    finish(BufWriter::with_capacity(1 << 16, results()), |out| {
-        serde_json::to_writer(&mut *out, &Document { schema: model::SCHEMA, body })?;
-        out.write_all(b"\n")
-    })
+    serde_json::to_writer(&mut out, &Document { schema: model::SCHEMA, body })?;
+    out.write_all(b"\n")
 }
 
 fn deliver(stdout: impl Write, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
@@ -58,6 +62,22 @@ fn finish<W: Write>(mut out: W, write: impl FnOnce(&mut W) -> io::Result<()>) ->
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         result => result.context("cannot write the result"),
     }
+}
+
+/// Shows one process after another, whichever of them fail, and returns the exit status.
+pub fn each_process(pids: &[u32], json: bool, show: impl Fn(u32) -> anyhow::Result<()>) -> anyhow::Result<ExitCode> {
+    let mut shown = 0;
+    for &pid in pids {
+        if shown > 0 && !json {
+            plain(|out| writeln!(out))?;
+        }
+        show(pid).map_or_else(|failure| error(&format!("{failure:#}")), |()| shown += 1);
+    }
+    Ok(match shown {
+        0 => ExitCode::FAILURE,
+        _ if shown < pids.len() => PARTIAL.into(),
+        _ => ExitCode::SUCCESS,
+    })
 }
 
 /// Ends the process as clap does, for what clap cannot check.

@@ -11,5 +11,5 @@ pub fn destination(name: &Path, force: bool, inputs: Vec<PathBuf>) -> anyhow::Re
 }
 
 pub fn snapshot(destination: &Destination, snapshot: &Snapshot) -> anyhow::Result<()> {
-    destination.write(|out| snapshot_file::write(snapshot, out))
+    destination.write_packed(|out| snapshot_file::write(snapshot, out))
 }

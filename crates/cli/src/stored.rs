@@ -1,20 +1,18 @@
 //! Targets that are files.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Context, bail, ensure};
 use capture::core_file::CoreReader;
-use model::snapshot_file::{self, Reader};
+use model::snapshot_file::Reader;
 use model::{Failure, Snapshot};
 use runtimes::torch::dumps;
 
-/// What to do about a file that starts with these bytes.
-const PACKED: [(&[u8], &str); 3] =
-    [(b"\x28\xb5\x2f\xfd", "unzstd"), (b"\x04\x22\x4d\x18", "unlz4"), (b"\xfd7zXZ", "unxz")];
+use crate::file_kind::FileKind;
+use crate::opened::{self, Opened};
 
 const MOST_THREADS: usize = 8;
 /// Fewer files are not worth a thread, and would keep their stacks apart.
@@ -84,39 +82,30 @@ fn files_in(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
 }
 
 fn open_one(path: &Path, readers: &mut Readers, cores: &CoreReader) -> anyhow::Result<Vec<Snapshot>> {
-    let mut input = BufReader::with_capacity(1 << 16, File::open(path)?);
-    let start = input.fill_buf()?;
-    if let Some((_, program)) = PACKED.iter().find(|(magic, _)| start.starts_with(magic)) {
-        bail!("it is compressed; unpack it with {program}");
-    }
-    match start {
-        [] => bail!("it is empty"),
-        [0x7f, b'E', b'L', b'F', ..] => Ok(vec![cores.read(path)?]),
-        _ if start.starts_with(&snapshot_file::MAGIC) => {
-            // Snapshots may be joined with `cat`.
-            let mut snapshots = Vec::new();
-            while !input.fill_buf()?.is_empty() {
-                snapshots.push(readers.snapshots.read(&mut input)?);
-            }
-            Ok(snapshots)
-        }
-        _ if start.starts_with(model::recording::MAGIC) => {
+    let Opened { kind, mut input, was_packed } = opened::open(path)?;
+    match kind {
+        FileKind::Core if was_packed => bail!("it is a compressed core; unpack it with gunzip"),
+        FileKind::Core => Ok(vec![cores.read(path)?]),
+        FileKind::Snapshot | FileKind::BrokenGzip => Ok(readers.snapshots.read_all(input)?),
+        FileKind::Recording => {
             let mut bytes = Vec::new();
             input.read_to_end(&mut bytes)?;
             Ok(vec![crate::slow::snapshot_of(&bytes)?])
         }
-        _ if dumps::may_be_one(start) => {
-            let (found, mut bytes) = (input.get_ref().metadata()?, Vec::new());
-            ensure!(found.len() <= dumps::LARGEST, dumps::Error::TOO_LONG);
+        FileKind::Pickle | FileKind::Json if dumps::may_be_one(input.fill_buf()?) => {
+            let (found, mut bytes) = (path.metadata().ok(), Vec::new());
+            ensure!(found.as_ref().is_none_or(|found| found.len() <= dumps::LARGEST), dumps::Error::TOO_LONG);
             input.take(dumps::LARGEST + 1).read_to_end(&mut bytes)?;
-            let written = found.modified()?.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+            let written = found.and_then(|found| found.modified().ok()).unwrap_or_else(SystemTime::now);
+            let written = written.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
             let name = path.file_name().unwrap_or_default().to_string_lossy();
             let rank = readers.dumps.read(&bytes, &name, written.as_millis() as u64)?;
             Ok(vec![Snapshot { processes: vec![rank], ..Snapshot::default() }])
         }
-        _ => bail!(
+        FileKind::Text | FileKind::Json => bail!(
             "it is neither a snapshot, a core file nor a Flight Recorder dump; write a snapshot with `--save FILE`"
         ),
+        _ => Err(kind.refusal()),
     }
 }
 

@@ -6,8 +6,9 @@ use std::time::Duration;
 use capture::dump::Options;
 use model::Snapshot;
 
-use crate::target::{self, Target};
-use crate::{cluster, duration, output};
+use crate::given::{Given, Target};
+use crate::pause::When;
+use crate::{cluster, duration, output, target};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -17,10 +18,13 @@ use crate::{cluster, duration, output};
   stallscope why ~/.cache/torch         The dumps that PyTorch left after a timeout
   stallscope why --slurm-job 4021       Every node of a job
   stallscope why --hosts 'gpu[01-16]' --match train.py --save hang.snap")]
+#[command(mut_arg("targets", |targets| targets.required_unless_present_any(["hosts", "slurm_job", "text", "variables"]).help(
+    "A pid, several as 1,2, a process's name, a saved snapshot, a core file, or a folder of snapshots or of PyTorch's \
+     Flight Recorder dumps. A process's descendants are always included"
+)))]
 pub struct Arguments {
-    /// A pid, a saved snapshot, a core file, or a folder of snapshots or of PyTorch's Flight Recorder dumps. A process's descendants are always included
-    #[arg(required_unless_present_any = ["hosts", "slurm_job", "text", "variables"], value_name = "TARGET", value_parser = target::parser())]
-    targets: Vec<Target>,
+    #[command(flatten)]
+    given: Given,
     /// Write JSON
     #[arg(long)]
     json: bool,
@@ -32,6 +36,9 @@ pub struct Arguments {
     locals: bool,
     #[command(flatten)]
     files: target::Files,
+    /// When a thread may be paused
+    #[arg(long, value_enum, default_value_t, ignore_case = true, value_name = "WHEN")]
+    pause: When,
     /// How long to watch for progress [default: 1s]
     #[arg(long, value_name = "D", value_parser = duration::parse_positive)]
     duration: Option<Duration>,
@@ -43,8 +50,10 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let Arguments { mut targets, json, all, locals, files, duration, timeout, cluster } = arguments;
-    let options = Options { locals, timeout, ..target::watching(duration.unwrap_or(target::WATCH)) };
+    let Arguments { given, json, all, locals, files, pause, duration, timeout, cluster } = arguments;
+    let mut targets = if cluster.is_remote() { given.unresolved() } else { given.targets()? };
+    let options =
+        Options { locals, timeout, pause: pause.into(), ..target::watching(duration.unwrap_or(target::WATCH)) };
     let destination = files.destination(&targets, cluster.hostfile())?;
     let parts = match cluster.is_remote() {
         true => vec![cluster.gather(&targets, &options)?],

@@ -8,8 +8,6 @@ use std::path::Path;
 
 use proc_macro2::{Delimiter, TokenStream, TokenTree};
 
-const NOT_YET_CLEAN: &[&str] = &["analysis", "report"];
-
 /// The segments of a path, such as a module's from its crate's root.
 type Segments = Vec<String>;
 
@@ -129,12 +127,7 @@ fn no_crate_has_a_circle() {
         let (name, root, mut sources) = (folder.file_name(), folder.path().join("src"), BTreeMap::new());
         read_sources(&root, &root, &mut sources);
         let found = circles(&sources);
-        let message = format!("in {}:\n  {}", name.display(), found.join("\n  "));
-        match found.is_empty() {
-            true => {}
-            false if NOT_YET_CLEAN.iter().any(|excused| name == *excused) => println!("excused {message}"),
-            false => failures.push(message),
-        }
+        failures.extend((!found.is_empty()).then(|| format!("in {}:\n  {}", name.display(), found.join("\n  "))));
     }
     assert!(failures.is_empty(), "these imports lie on circles, {}", failures.join("\n"));
 }

@@ -32,7 +32,7 @@ fn show(profile: &Profile, choice: usize) {
     let written = match choice % 8 {
         0 => html::write(out, profile, None, &tree()),
         1 => svg::write(out, profile, &tree()),
-        2 => folded::write(out, &tree()),
+        2 => folded::write(out, &profile.measure, &tree()),
         3 => pprof::write(out, profile, None),
         4 => firefox::write(out, profile),
         _ => summary::write(out, profile, &tree()),

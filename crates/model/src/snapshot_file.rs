@@ -17,6 +17,9 @@ pub const VERSION: u32 = 2;
 /// The first bytes of every snapshot, which are gzip's.
 pub const MAGIC: [u8; 2] = [0x1f, 0x8b];
 
+/// The first bytes of what that holds.
+pub const START: &[u8] = b"{\"format\":\"stallscope-snapshot\"";
+
 const FORMAT: &str = "stallscope-snapshot";
 const LONGEST_HEADER: u64 = 4096;
 const LONGEST_LINE: u64 = 32 << 20;
@@ -170,28 +173,51 @@ struct Contents {
 impl Reader {
     /// A snapshot that is cut off gives its whole processes, and a failure that says so.
     pub fn read(&mut self, input: impl BufRead) -> Result<Snapshot, Error> {
-        let mut input = BufReader::with_capacity(1 << 16, GzDecoder::new(input)).take(LARGEST);
-        let mut line = Vec::new();
+        self.read_lines(BufReader::with_capacity(1 << 16, GzDecoder::new(input)), &mut Vec::new())
+    }
+
+    /// Those of a file that may have been joined with `cat`, or unpacked with `gunzip`.
+    pub fn read_all(&mut self, mut input: impl BufRead) -> Result<Vec<Snapshot>, Error> {
+        let (mut snapshots, mut header) = (Vec::new(), Vec::new());
+        loop {
+            snapshots.push(match input.fill_buf().map_err(|error| Error::Corrupt(error.to_string()))? {
+                [] if header.is_empty() => return Ok(snapshots),
+                [first, ..] if *first == MAGIC[0] => self.read(&mut input)?,
+                _ => self.read_lines(&mut input, &mut header)?,
+            });
+        }
+    }
+
+    /// `line` holds this snapshot's header if that has been read already, and afterwards the next one's.
+    fn read_lines(&mut self, input: impl BufRead, line: &mut Vec<u8>) -> Result<Snapshot, Error> {
+        let mut input = input.take(LARGEST);
         let mut next = |line: &mut Vec<u8>, limit| {
             line.clear();
             input.by_ref().take(limit).read_until(b'\n', line).map(|_| input.limit())
         };
-        match next(&mut line, LONGEST_HEADER) {
-            Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Err(Error::Cut),
-            _ => check_header(&line)?,
+        match line.is_empty().then(|| next(line, LONGEST_HEADER)) {
+            Some(Err(error)) if error.kind() == ErrorKind::UnexpectedEof => return Err(Error::Cut),
+            _ => check_header(line)?,
         }
 
         let mut file = Contents::default();
         for number in 2usize.. {
-            match next(&mut line, LONGEST_LINE) {
+            match next(line, LONGEST_LINE) {
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof => return whole_part(file.snapshot),
                 Err(error) => return Err(Error::Corrupt(error.to_string())),
                 Ok(0) => return Err(Error::TooLarge("over 1 GiB unpacked")),
-                Ok(_) if line.is_empty() => break,
+                Ok(_) if line.is_empty() || line.starts_with(START) => break,
                 Ok(_) if line.len() as u64 == LONGEST_LINE => return Err(Error::TooLarge("a line of over 32 MiB")),
+                Ok(_) if line.trim_ascii().is_empty() => continue,
                 Ok(_) => {}
             }
-            self.add(&line, &mut file).map_err(|problem| Error::Corrupt(format!("line {number}: {problem}")))?;
+            match self.add(line, &mut file) {
+                Err(_) if !line.ends_with(b"\n") => {
+                    line.clear();
+                    return whole_part(file.snapshot);
+                }
+                added => added.map_err(|problem| Error::Corrupt(format!("line {number}: {problem}")))?,
+            }
             if file.frames_named > MOST_FRAMES {
                 return Err(Error::TooLarge("over 50 million frames"));
             } else if file.frames_copied > MOST_DISTINCT_FRAMES {

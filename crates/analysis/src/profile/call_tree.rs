@@ -1,11 +1,13 @@
 //! A profile's stacks merged by the text of their frames, and beside them those of a profile to compare with.
 
-use std::ops::AddAssign;
+use std::ops::{AddAssign, Range};
 
 use facts::{Lexicon, Sampled};
 use model::Name;
-use model::profile::{Kind, LocationId, Profile, StackId, Stacks, ThreadId};
+use model::profile::{Kind, Location, LocationId, Profile, StackId, Stacks, ThreadId};
 use rustc_hash::FxHashMap;
+
+use super::counterparts;
 
 /// The text of a frame or a thread.
 #[derive(Clone, Debug, PartialEq)]
@@ -15,6 +17,24 @@ pub struct Label {
     pub kind: Option<Kind>,
     /// The binary or source file, if all frames with this text agree on it.
     pub origin: Option<Name>,
+    /// A native frame's file and line, in a tree that tells those apart.
+    pub line: Option<(Name, u32)>,
+}
+
+/// The profile to compare with.
+#[derive(Clone, Debug)]
+pub struct Base {
+    pub name: String,
+    pub span_us: Range<u64>,
+}
+
+/// Which frames of one function are told apart.
+#[derive(Clone, Copy, PartialEq)]
+enum Grain {
+    /// None, since an edit moves every line below it.
+    Functions,
+    PythonLines,
+    AllLines,
 }
 
 /// Nodes are in preorder, with siblings in order of text. Node 0 is the empty stack, and has no label.
@@ -74,7 +94,9 @@ pub struct CallTree {
     /// In order of thread label, then of node.
     pub rows: Vec<Row>,
     pub total: Weights,
+    pub base: Option<Base>,
     pub lexicon: Lexicon,
+    interpreter: bool,
     /// For the profile and then the base: the label of each thread, and the node of each stack.
     thread_labels: Vec<Vec<u32>>,
     stack_nodes: Vec<Vec<u32>>,
@@ -83,14 +105,33 @@ pub struct CallTree {
 impl CallTree {
     /// Without `interpreter`, CPython's own calls are left out wherever they only lead to other frames.
     pub fn new(profile: &Profile, base: Option<&Profile>, interpreter: bool, lexicon: Lexicon) -> Self {
+        let grain = if base.is_some() { Grain::Functions } else { Grain::PythonLines };
+        Self::with_grain(profile, base, interpreter, lexicon, grain)
+    }
+
+    /// The tree of the same profile with the lines of native frames told apart, if it has any and no base.
+    pub fn by_line(&self, profile: &Profile) -> Option<Self> {
+        let has_lines = profile.stacks.locations().iter().any(|location| native_line(location).is_some());
+        (has_lines && !self.has_base())
+            .then(|| Self::with_grain(profile, None, self.interpreter, self.lexicon, Grain::AllLines))
+    }
+
+    fn with_grain(
+        profile: &Profile,
+        base: Option<&Profile>,
+        interpreter: bool,
+        lexicon: Lexicon,
+        grain: Grain,
+    ) -> Self {
         let profiles: Vec<&Profile> = [Some(profile), base].into_iter().flatten().collect();
-        let mut labels = Labels::default();
+        let names = base.map_or_else(|| vec![profile.labels()], |it| counterparts::thread_labels([profile, it]).into());
+        let mut labels = Labels { all: Vec::new(), ids: FxHashMap::default(), grain };
         // Only its tree of calls is used, with the ids of labels for those of locations.
         let mut merged = Stacks::default();
         let mut thread_labels = Vec::new();
         let mut merged_ids = Vec::new();
-        for profile in &profiles {
-            thread_labels.push(profile.labels().iter().map(|text| labels.id(text, None, None)).collect::<Vec<_>>());
+        for (profile, names) in profiles.iter().zip(names) {
+            thread_labels.push(names.iter().map(|text| labels.id(text, None, None, None)).collect::<Vec<_>>());
             merged_ids.push(merge(profile, interpreter, lexicon, &mut labels, &mut merged));
         }
         let (nodes, positions) = in_preorder(&merged, &labels.all);
@@ -101,7 +142,9 @@ impl CallTree {
             nodes,
             rows: Vec::new(),
             total,
+            base: base.map(|base| Base { name: base.source.clone(), span_us: base.span() }),
             lexicon,
+            interpreter,
             thread_labels,
             stack_nodes: stack_nodes.collect(),
         };
@@ -136,7 +179,7 @@ impl CallTree {
     }
 
     pub fn has_base(&self) -> bool {
-        self.stack_nodes.len() > 1
+        self.base.is_some()
     }
 
     pub fn label(&self, id: u32) -> &Label {
@@ -175,6 +218,23 @@ impl CallTree {
     /// The rows of each thread label.
     pub fn threads(&self) -> impl Iterator<Item = &[Row]> {
         self.rows.chunk_by(|a, b| a.thread_label == b.thread_label)
+    }
+
+    /// Each thread label, and its weight.
+    pub fn thread_weights(&self) -> impl Iterator<Item = (u32, Weights)> {
+        self.threads().map(|rows| {
+            let mut sum = Weights::default();
+            rows.iter().for_each(|row| sum += row.weights);
+            (rows[0].thread_label, sum)
+        })
+    }
+
+    /// The functions that only the base has, the heaviest first.
+    pub fn vanished(&self) -> Vec<FunctionWeight> {
+        let mut functions = self.functions();
+        functions.retain(|function| function.total.now == 0);
+        functions.sort_by_key(|function| std::cmp::Reverse(function.total.base));
+        functions
     }
 
     /// The boxes that have at least this share, each followed by those inside it.
@@ -230,16 +290,28 @@ impl CallTree {
     }
 }
 
-#[derive(Default)]
+type Line = Option<(Name, u32)>;
+
+fn native_line(location: &Location) -> Line {
+    location.file.clone().zip(location.line).filter(|_| location.kind != Kind::Python)
+}
+
 struct Labels {
     all: Vec<Label>,
-    ids: FxHashMap<(Name, bool), u32>,
+    ids: FxHashMap<(Name, bool, Line), u32>,
+    grain: Grain,
 }
 
 impl Labels {
-    fn id(&mut self, text: &str, kind: Option<Kind>, origin: Option<&Name>) -> u32 {
-        let id = *self.ids.entry((text.into(), kind.is_some())).or_insert_with_key(|(text, _)| {
-            self.all.push(Label { text: text.clone(), kind, origin: origin.cloned() });
+    fn of(&mut self, location: &Location) -> u32 {
+        let (text, origin) = (location.label(), location.module.as_ref().or(location.file.as_ref()));
+        let text = if self.grain == Grain::Functions { counterparts::without_line(&text) } else { (*text).into() };
+        self.id(&text, Some(location.kind), origin, native_line(location).filter(|_| self.grain == Grain::AllLines))
+    }
+
+    fn id(&mut self, text: &str, kind: Option<Kind>, origin: Option<&Name>, line: Line) -> u32 {
+        let id = *self.ids.entry((text.into(), kind.is_some(), line)).or_insert_with_key(|(text, _, line)| {
+            self.all.push(Label { text: text.clone(), kind, origin: origin.cloned(), line: line.clone() });
             self.all.len() as u32 - 1
         });
         self.all[id as usize].origin.take_if(|known| origin.is_some_and(|origin| origin != known));
@@ -271,9 +343,8 @@ fn merge(
         }
         let location = profile.stacks.location(id);
         let (label, is_cpython, hidden) = *known[id.0 as usize].get_or_insert_with(|| {
-            let origin = location.module.as_ref().or(location.file.as_ref());
             let role = if interpreter { Sampled::Other } else { (lexicon.location)(location) };
-            let label = labels.id(&location.label(), Some(location.kind), origin);
+            let label = labels.of(location);
             (label, matches!(role, Sampled::Interpreter | Sampled::Glue), role == Sampled::Glue)
         });
         let caller = if matches!(location.kind, Kind::Python | Kind::Marker) { outer.for_python } else { outer.caller };
@@ -300,7 +371,7 @@ struct Merged {
 /// Each label's place in order of text.
 fn alphabetical(labels: &[Label]) -> Vec<u32> {
     let mut sorted: Vec<usize> = (0..labels.len()).collect();
-    sorted.sort_by_key(|&id| &labels[id].text);
+    sorted.sort_by_key(|&id| (&labels[id].text, &labels[id].line));
     let mut order = vec![0; labels.len()];
     sorted.into_iter().zip(0..).for_each(|(id, place)| order[id] = place);
     order
@@ -333,7 +404,7 @@ fn in_preorder(merged: &Stacks, labels: &[Label]) -> (Vec<Node>, Vec<u32>) {
 
 #[cfg(test)]
 mod tests {
-    use model::profile::{Location, Sample};
+    use model::profile::Sample;
 
     use super::*;
 
@@ -358,6 +429,15 @@ mod tests {
         let f = tree.functions().into_iter().find(|function| &*tree.label(function.label).text == "f").unwrap();
         assert_eq!((f.own, f.total), (Weights { now: 4, base: 1 }, Weights { now: 4, base: 1 }));
         assert_eq!(tree.growth(f.total), 0.9);
+    }
+
+    #[test]
+    fn an_edit_that_moves_lines_changes_no_share() {
+        let (now, base) = ("t;f (a.py:8) 3\nt;f (a.py:9) 3\nt;g (a.py:21) 4", "t;f (a.py:8) 2\nt;g (a.py:20) 6\nt;h 2");
+        let tree = CallTree::new(&profile(now), Some(&profile(base)), true, runtimes::LEXICON);
+        let functions = tree.functions().into_iter().map(|it| (&*tree.label(it.label).text, it.own.now, it.own.base));
+        assert_eq!(functions.collect::<Vec<_>>(), [("f (a.py)", 6, 2), ("g (a.py)", 4, 6), ("h", 0, 2)]);
+        assert_eq!(tree.vanished().len(), 1);
     }
 
     #[test]

@@ -40,6 +40,20 @@ pub struct Straggler {
     pub losses: Vec<Loss>,
 }
 
+impl Straggler {
+    /// How much longer it works than a typical rank, or how much less it waits.
+    ///
+    /// In a GPU trace, a rank that is slow on its CPU works no more than the rest. It only waits less.
+    pub fn extra(&self) -> f64 {
+        (self.time.working - self.others_working).max(self.others_waiting - self.time.waiting)
+    }
+
+    /// What the losses leave of that. Below zero if it makes up time elsewhere.
+    pub fn remainder(&self) -> f64 {
+        self.extra() - self.losses.iter().map(|loss| loss.weight - loss.others).sum::<f64>()
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Ranks {
     pub times: Vec<RankTime>,
@@ -131,16 +145,13 @@ fn straggler(times: &[RankTime], profile: &Profile) -> Option<Straggler> {
         others_waiting: median_without(&waiting, time.waiting),
         losses: Vec::new(),
     });
-    // In a GPU trace, a rank that is slow on its CPU works no more than the rest. It only waits less.
-    let lead =
-        |found: &Straggler| (found.time.working - found.others_working).max(found.others_waiting - found.time.waiting);
-    let found = candidates.max_by(|a, b| lead(a).total_cmp(&lead(b)))?;
+    let found = candidates.max_by(|a, b| a.extra().total_cmp(&b.extra()))?;
 
     let typical = found.others_working + found.others_waiting;
     let one_thread = profile.span_us() as f64 * 1e3 / profile.measure.nanoseconds()? as f64;
     let scale = if one_thread > 0.0 { typical.min(one_thread) } else { typical };
     let chance = if profile.measure.period_ns.is_some() { 3.0 * (typical + found.time.working).sqrt() } else { 0.0 };
-    (lead(&found) > (LEAST_LEAD * scale).max(chance)).then_some(found)
+    (found.extra() > (LEAST_LEAD * scale).max(chance)).then_some(found)
 }
 
 /// The median of sorted values, with one that equals `left_out` taken away.

@@ -8,6 +8,7 @@ use model::{Failure, Snapshot, snapshot_file};
 use serde::{Deserialize, Serialize};
 
 use super::select::Selection;
+use crate::pause::When;
 use crate::{output, target};
 
 /// Stands before the snapshot, since login scripts print greetings on the same stream.
@@ -19,6 +20,7 @@ pub struct Request {
     pub pids: Vec<u32>,
     pub selection: Selection,
     pub locals: bool,
+    pub pause: When,
     pub watch_ms: u64,
     /// After this, nobody is listening.
     pub deadline_ms: u64,
@@ -65,7 +67,7 @@ fn look(request: &Request) -> anyhow::Result<Snapshot> {
     // The other half of the time is for reaching this host, and for the way back.
     let timeout = Duration::from_millis(request.deadline_ms.saturating_sub(request.watch_ms) / 2);
     let options = target::watching(Duration::from_millis(request.watch_ms));
-    Ok(crate::slow::watch(Options { locals: request.locals, timeout, ..options }, &targets))
+    Ok(crate::slow::watch(Options { locals: request.locals, pause: request.pause.into(), timeout, ..options }, &targets))
 }
 
 /// The snapshot in a host's output.

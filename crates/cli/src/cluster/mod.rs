@@ -18,7 +18,7 @@ use model::snapshot_file::Reader;
 use model::{Failure, Snapshot};
 use report::terminal;
 
-use crate::target::Target;
+use crate::given::Target;
 use answer::Request;
 use fanout::{Answer, Silence};
 use hosts::{Host, Hosts};
@@ -100,6 +100,7 @@ impl Arguments {
             pids: targets.iter().map(pid).collect::<anyhow::Result<_>>()?,
             selection: self.selection.clone(),
             locals: options.locals,
+            pause: options.pause.into(),
             watch_ms: watch.as_millis() as u64,
             deadline_ms: timeout.as_millis() as u64,
         };

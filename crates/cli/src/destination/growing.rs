@@ -6,6 +6,9 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
+use flate2::Compression;
+use flate2::write::GzEncoder;
+
 use super::place::Place;
 use super::replace;
 
@@ -16,12 +19,13 @@ pub struct Growing {
     created: Cell<Option<PathBuf>>,
     /// What was written while the old contents were still being kept.
     held_back: RefCell<Option<Vec<u8>>>,
+    is_gzipped: bool,
 }
 
 impl Growing {
     /// Fails with `AlreadyExists` if there is a file that `may_replace` refuses, given its length.
     pub(super) fn open(place: Place, may_replace: impl FnOnce(u64) -> bool) -> io::Result<Self> {
-        let new = |file, created, held_back| Self { file, created: Cell::new(created), held_back };
+        let new = |file, created, held_back| Self { file, created: Cell::new(created), held_back, is_gzipped: false };
         let path = match place {
             Place::Open { file, .. } => return Ok(new(file, None, RefCell::new(None))),
             Place::File(path) | Place::Special(path) => path,
@@ -38,6 +42,19 @@ impl Growing {
         }
     }
 
+    /// Each write is then a gzip member of its own, so that all of them so far can be unpacked.
+    pub(super) fn gzipped(mut self, is_gzipped: bool) -> Self {
+        self.is_gzipped = is_gzipped;
+        self
+    }
+
+    fn append(&self, bytes: &[u8]) -> io::Result<()> {
+        match &mut *self.held_back.borrow_mut() {
+            Some(held_back) => held_back.write_all(bytes),
+            None => (&self.file).write_all(bytes),
+        }
+    }
+
     pub fn begin(&self) -> io::Result<()> {
         self.created.take();
         let Some(bytes) = self.held_back.take() else { return Ok(()) };
@@ -48,10 +65,12 @@ impl Growing {
 
 impl Write for &Growing {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        match &mut *self.held_back.borrow_mut() {
-            Some(held_back) => held_back.write(bytes),
-            None => (&self.file).write(bytes),
+        if !self.is_gzipped {
+            return self.append(bytes).map(|()| bytes.len());
         }
+        let mut packer = GzEncoder::new(Vec::new(), Compression::fast());
+        packer.write_all(bytes)?;
+        self.append(&packer.finish()?).map(|()| bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

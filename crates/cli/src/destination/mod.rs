@@ -2,6 +2,7 @@
 //! something that cannot be made again.
 
 mod growing;
+pub mod name;
 mod place;
 mod precious;
 mod replace;
@@ -11,6 +12,8 @@ use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
+use flate2::Compression;
+use flate2::write::GzEncoder;
 pub use growing::Growing;
 use place::Place;
 
@@ -75,8 +78,20 @@ impl Destination {
         Self::check(name, self.rules.clone())
     }
 
-    /// A regular file appears whole or not at all.
+    /// A regular file appears whole or not at all. A name that ends in `.gz` gets it gzipped.
     pub fn write(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
+        self.write_packed(|out| {
+            if !name::is_gzipped(&self.name) {
+                return write(out);
+            }
+            let mut packer = BufWriter::with_capacity(1 << 16, GzEncoder::new(out, Compression::new(3)));
+            write(&mut packer)?;
+            packer.into_inner().map_err(|error| error.into_error())?.finish().map(drop)
+        })
+    }
+
+    /// For a format that is gzip already.
+    pub fn write_packed(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
         // The work may have taken hours since the check.
         self.spare_precious().with_context(|| failure(&self.name))?;
         sys::signals::fail_large_writes();
@@ -100,7 +115,7 @@ impl Destination {
     pub fn grow(self) -> anyhow::Result<Growing> {
         match Growing::open(self.place, |length| length == 0 || self.rules.force) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Err(refusal("it exists")),
-            result => result.map_err(Into::into),
+            result => result.map(|out| out.gzipped(name::is_gzipped(&self.name))).map_err(Into::into),
         }
         .with_context(|| failure(&self.name))
     }
@@ -124,6 +139,17 @@ pub fn grow_at_free_name(names: impl Iterator<Item = PathBuf>) -> anyhow::Result
         }
     }
     bail!("no name is free; give one with -o")
+}
+
+/// For a command that writes one format under any name. `ours` lists the extensions that suit it.
+pub fn refuse_foreign(path: &Path, ours: &str) {
+    let extension = name::extension(path);
+    if name::is_foreign(&extension) || matches!(&*extension, "html" | "htm" | "svg" | "folded" | "pprof") {
+        let shown = path.display();
+        output::wrong_usage(&format!(
+            "{shown} names a format that this command cannot write; write {ours}, which `stallscope report` turns into others"
+        ));
+    }
 }
 
 fn failure(name: &Path) -> String {

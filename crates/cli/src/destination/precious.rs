@@ -1,35 +1,22 @@
 //! The files that cannot be made again, and so are replaced only with `--force`.
 
-use std::fs::{File, Metadata};
-use std::io::Read;
+use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use capture::gpu::is_failure_snapshot;
-use capture::sampler::perf_data;
-use model::recording;
+use crate::file_kind::FileKind;
+use crate::opened;
 
 /// Why the file at `path` is to be kept, if it is.
 pub fn reason(path: &Path, inputs: &[PathBuf]) -> Option<&'static str> {
     let found = path.metadata().ok().filter(Metadata::is_file)?;
-    let mut start = Vec::new();
-    let _ = File::open(path).and_then(|file| file.take(32).read_to_end(&mut start));
-    if start.starts_with(recording::MAGIC) || start.starts_with(perf_data::MAGIC) {
-        Some("it holds a recording")
-    } else if is_core(&start) {
-        Some("it holds a core")
-    } else if is_failure_snapshot(&start) {
-        Some("it holds a failed allocation's snapshot")
-    } else if inputs.iter().any(|input| includes(input, &found)) {
-        Some("it is an input of this command")
-    } else {
-        (!sys::streams::may_write(path)).then_some("it is write-protected")
+    match opened::open(path).map(|opened| opened.kind) {
+        Ok(FileKind::Recording | FileKind::PerfData) => Some("it holds a recording"),
+        Ok(FileKind::Core) => Some("it holds a core"),
+        Ok(FileKind::GpuFailure) => Some("it holds a failed allocation's snapshot"),
+        _ if inputs.iter().any(|input| includes(input, &found)) => Some("it is an input of this command"),
+        _ => (!sys::streams::may_write(path)).then_some("it is write-protected"),
     }
-}
-
-/// `e_type` is `ET_CORE`, in either byte order.
-fn is_core(start: &[u8]) -> bool {
-    start.starts_with(b"\x7fELF") && matches!(start.get(16..18), Some([4, 0] | [0, 4]))
 }
 
 /// An input is a file, a folder of them, or `-` for stdin.

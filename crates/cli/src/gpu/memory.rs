@@ -1,7 +1,5 @@
 //! `stallscope gpu memory`.
 
-use std::fs::File;
-use std::io::BufReader;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -13,8 +11,10 @@ use report::gpu::{memory, memory_json, torch_snapshot};
 
 use super::client::{self, POLL, is_over};
 use super::config::{self, Config};
-use crate::destination::{Destination, Rules};
-use crate::{duration, output};
+use crate::destination::{Destination, Rules, name, refuse_foreign};
+use crate::file_kind::FileKind;
+use crate::given::{self, Given, Target};
+use crate::{duration, opened, output};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -24,10 +24,10 @@ Examples:
   stallscope gpu memory 4242 -o now.json                   for `stallscope report`, with or without --base
   stallscope gpu memory 4242 -o now.pickle                 for PyTorch's memory viewer
   stallscope gpu memory /tmp/stallscope-oom-4242-*.gpumem  who held it when an allocation failed")]
+#[command(mut_arg("targets", |targets| targets.help("The pid or name of a process that was started with `stallscope run`, or the file that one kept when an allocation failed")))]
 pub struct Arguments {
-    /// A process that was started with `stallscope run`, or the file that one kept when an allocation failed
-    #[arg(value_name = "PID|FILE")]
-    source: PathBuf,
+    #[command(flatten)]
+    given: Given,
     /// Watch for this long first, and add the history and what grew
     #[arg(long, value_name = "D", value_parser = duration::parse)]
     duration: Option<Duration>,
@@ -48,24 +48,23 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let config = Config::read(arguments.config.as_deref())?;
     let duration = arguments.duration.or(config.memory_duration).or(config.duration);
-    let pid = arguments.source.to_str().and_then(|text| text.parse().ok());
-    let inputs = arguments.config.into_iter().chain(pid.is_none().then(|| arguments.source.clone())).collect();
+    let source = given::only(arguments.given.targets()?);
+    let file = if let Target::File(path) = &source { Some(path.clone()) } else { None };
+    let inputs = arguments.config.into_iter().chain(file).collect();
     let check = |name: PathBuf| {
+        refuse_foreign(&name, ".json or .pickle");
         Destination::check(
             &name,
             Rules { force: arguments.force, inputs, is_private: false, is_binary: is_pickle(&name) },
         )
     };
     let destination = arguments.output.or(config.output).map(check).transpose()?;
-    let snapshot = match pid {
-        Some(pid) => take(pid, config::delay(config.start_at_ms)?, duration)?,
-        None if duration.is_some() => {
+    let snapshot = match source {
+        Target::Live(process) => take(process.id, config::delay(config.start_at_ms)?, duration)?,
+        Target::File(_) if duration.is_some() => {
             output::wrong_usage("a file is of one moment, so it cannot be watched for a duration")
         }
-        None => {
-            let read = || anyhow::Ok(open_failure_snapshot(BufReader::new(File::open(&arguments.source)?))?);
-            read().with_context(|| format!("cannot read {}", arguments.source.display()))?
-        }
+        Target::File(path) => open(&path).with_context(|| format!("cannot read {}", path.display()))?,
     };
     snapshot.notices.iter().for_each(|notice| output::warning(notice));
     // What is shown is not lost if the file cannot be written.
@@ -75,6 +74,14 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         false => output::styled(|out| memory::write(out, &snapshot))?,
     }
     saved.and(Ok(ExitCode::SUCCESS))
+}
+
+fn open(path: &Path) -> anyhow::Result<MemorySnapshot> {
+    let file = opened::open(path)?;
+    match file.kind {
+        FileKind::GpuFailure | FileKind::Text => Ok(open_failure_snapshot(file.input)?),
+        other => Err(other.refusal()),
+    }
 }
 
 pub fn take(pid: u32, delay: Duration, duration: Option<Duration>) -> anyhow::Result<MemorySnapshot> {
@@ -99,9 +106,8 @@ pub fn take(pid: u32, delay: Duration, duration: Option<Duration>) -> anyhow::Re
     Ok(watch.finish())
 }
 
-fn is_pickle(name: &Path) -> bool {
-    let extension = name.extension().unwrap_or_default().to_ascii_lowercase();
-    extension == "pickle" || extension == "pkl"
+fn is_pickle(path: &Path) -> bool {
+    matches!(&*name::extension(path), "pickle" | "pkl")
 }
 
 pub fn save(destination: &Destination, snapshot: &MemorySnapshot) -> anyhow::Result<()> {

@@ -15,7 +15,8 @@ use report::terminal::count;
 use super::client::{self, POLL, is_over};
 use super::config::{self, Config};
 use super::memory;
-use crate::destination::{Destination, Rules};
+use crate::destination::{Destination, Rules, name, refuse_foreign};
+use crate::given::Given;
 use crate::{duration, output};
 
 /// Kineto's.
@@ -28,10 +29,10 @@ const SEARCH: Duration = Duration::from_millis(50);
 Examples:
   stallscope gpu trace 4242 --duration 2s -o trace.json          open it in Perfetto, or with `stallscope report`
   stallscope gpu trace 4242 --tree --duration 2s -o trace.json   trace_PID.json for each process under 4242")]
+#[command(mut_arg("targets", |targets| targets.help("Processes that were started with `stallscope run`: a pid, several as 1,2, or a name")))]
 pub struct Arguments {
-    /// Processes that were started with `stallscope run`
-    #[arg(required = true, value_name = "PID", value_delimiter = ',')]
-    pids: Vec<u32>,
+    #[command(flatten)]
+    given: Given,
     /// Trace their descendants too
     #[arg(long)]
     tree: bool,
@@ -53,6 +54,9 @@ pub struct Arguments {
     /// Leave out the stack of each call, which costs the job less
     #[arg(long)]
     no_stacks: bool,
+    /// Write the summary as JSON, a line for each process
+    #[arg(long)]
+    json: bool,
     /// Take the request from a Kineto request file; flags override it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -81,40 +85,47 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let Some(path) = arguments.output.or(config.output) else {
         output::wrong_usage("name the file to write with -o FILE");
     };
+    refuse_foreign(&path, ".json");
+    let pids = arguments.given.pids()?;
     let rules = Rules { force: arguments.force, inputs: arguments.config.into_iter().collect(), ..Rules::default() };
     let destination = Destination::check(&path, rules)?;
     let asked = arguments.duration.or(arguments.duration_ms.map(|ms| Duration::from_millis(ms.into())));
     let duration = asked.or(config.duration).unwrap_or(DEFAULT_DURATION);
     let delay = config::delay(arguments.profile_start_time.or(config.start_at_ms))?;
-    let is_several = arguments.tree || arguments.pids.len() > 1;
+    let is_several = arguments.tree || pids.len() > 1;
     if config.only_memory || config.also_memory {
         if is_several {
             output::wrong_usage("a request for memory takes one process");
         }
-        let (pid, duration) = (arguments.pids[0], config.memory_duration.unwrap_or(duration));
+        let (pid, duration) = (pids[0], config.memory_duration.unwrap_or(duration));
         if config.only_memory {
-            memory::save(&destination, &memory::take(pid, delay, Some(duration))?)?;
+            let snapshot = memory::take(pid, delay, Some(duration))?;
+            memory::save(&destination, &snapshot)?;
+            if arguments.json {
+                output::plain(|out| report::gpu::memory_json::write(out, &snapshot))?;
+            }
             return Ok(ExitCode::SUCCESS);
         }
     }
     if config.also_memory && !destination.is_file() {
         output::wrong_usage("a request for a trace and memory writes two files, so -o must name a file");
     }
-    let memory_file = config.also_memory.then(|| destination.renamed(&path.with_extension("memory.pickle")));
+    let memory_file =
+        config.also_memory.then(|| destination.renamed(&name::unpacked(&path).with_extension("memory.pickle")));
     let beside = memory_file.transpose()?.map(|file| {
-        let (pid, duration) = (arguments.pids[0], config.memory_duration.unwrap_or(duration));
+        let (pid, duration) = (pids[0], config.memory_duration.unwrap_or(duration));
         (file, std::thread::spawn(move || memory::take(pid, delay, Some(duration))))
     });
-    for &pid in arguments.pids.iter().filter(|_| is_several) {
+    for &pid in pids.iter().filter(|_| is_several) {
         own_file(&destination, pid)?;
     }
 
     sys::signals::catch();
     let (start, stacks) = (Instant::now() + delay, !arguments.no_stacks && config.stacks != Some(false));
-    let (roots, tree, end) = (arguments.pids, arguments.tree, start + duration);
+    let (roots, tree, end) = (pids, arguments.tree, start + duration);
     let mut session = Session { roots, tree, stacks, start, end, modules: Arc::default(), members: BTreeMap::new() };
     session.follow();
-    let code = session.deliver(&destination, is_several)?;
+    let code = session.deliver(&destination, is_several, arguments.json)?;
     if let Some((file, Ok(snapshot))) = beside.map(|(file, thread)| (file, thread.join())) {
         memory::save(&file, &snapshot?)?;
     }
@@ -198,7 +209,7 @@ impl Session {
     }
 
     /// Every process that was asked for gives a file or an error.
-    fn deliver(self, destination: &Destination, is_several: bool) -> anyhow::Result<ExitCode> {
+    fn deliver(self, destination: &Destination, is_several: bool, json: bool) -> anyhow::Result<ExitCode> {
         let (mut written, mut failed, mut idle) = (0, 0, Vec::new());
         for (pid, member) in self.members {
             let trace = match member {
@@ -212,7 +223,7 @@ impl Session {
             };
             let deliver = |trace| {
                 let own = if is_several { own_file(destination, pid)? } else { None };
-                show_and_save(&trace, own.as_ref().unwrap_or(destination), written > 0)
+                show_and_save(&trace, own.as_ref().unwrap_or(destination), written > 0, json)
             };
             match trace.and_then(deliver) {
                 Ok(()) => written += 1,
@@ -240,10 +251,7 @@ impl Session {
 
 /// `trace.json` for process 7 is `trace_7.json`, as in dynolog. A pipe or a device takes one trace after another.
 fn own_file(all: &Destination, pid: u32) -> anyhow::Result<Option<Destination>> {
-    let mut name = all.name().file_stem().unwrap_or_default().to_owned();
-    name.push(format!("_{pid}"));
-    all.name().extension().inspect(|extension| name.extend([".".as_ref(), *extension]));
-    all.is_file().then(|| all.renamed(&all.name().with_file_name(name))).transpose()
+    all.is_file().then(|| all.renamed(&name::with_suffix(all.name(), &format!("_{pid}")))).transpose()
 }
 
 fn empty(pid: u32, start: Instant, end: Instant) -> Trace {
@@ -253,12 +261,17 @@ fn empty(pid: u32, start: Instant, end: Instant) -> Trace {
     Trace { process, world_size, started_at_ns, duration_ns, notices, ..Trace::default() }
 }
 
-fn show_and_save(trace: &Trace, destination: &Destination, follows_another: bool) -> anyhow::Result<()> {
+fn show_and_save(trace: &Trace, destination: &Destination, follows_another: bool, json: bool) -> anyhow::Result<()> {
     let saved = destination.write(|out| report::gpu::kineto::write(out, trace));
-    output::styled(|out| {
-        out.write_all(if follows_another { b"\n" } else { b"" })?;
-        report::gpu::trace::write(out, trace)
-    })?;
+    if json {
+        let file = saved.is_ok().then(|| destination.name().to_string_lossy());
+        output::json(&report::gpu::trace_json::document(trace, file.as_deref()))?;
+    } else {
+        output::styled(|out| {
+            out.write_all(if follows_another { b"\n" } else { b"" })?;
+            report::gpu::trace::write(out, trace)
+        })?;
+    }
     trace.notices.iter().for_each(|notice| output::warning(notice));
     saved.map(|()| output::note(&format!("wrote {}", destination.name().display())))
 }

@@ -20,6 +20,7 @@ impl RecordingFile {
             let (name, out) = destination::grow_at_free_name(["stallscope.data".into()].into_iter().chain(numbered))?;
             return Ok(Self { name, out, is_stdout: false });
         };
+        destination::refuse_foreign(name, ".data");
         let name = fill_in(name, pid)?;
         let rules = Rules { force, inputs: Vec::new(), is_private: true, is_binary: true };
         let destination = Destination::check(&name, rules)?;

@@ -1,10 +1,13 @@
 //! `stallscope record`: where does the time go?
 
+mod command_line;
 mod file;
 mod progress;
 pub mod sampling;
 
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
@@ -17,6 +20,7 @@ use sys::launch::{Held, Job};
 use sys::signals;
 
 use crate::destination::Growing;
+use crate::given::{self, Word};
 use crate::wrapper;
 
 const STEP: Duration = Duration::from_millis(200);
@@ -24,7 +28,7 @@ const STEP: Duration = Duration::from_millis(200);
 #[derive(clap::Args)]
 #[command(
     group = clap::ArgGroup::new("target").required(true),
-    override_usage = "stallscope record [OPTIONS] (-p PID | -- COMMAND...)",
+    override_usage = "stallscope record [OPTIONS] (TARGET... | -p PID | -- COMMAND...)",
     after_help = "\
 Examples:
   stallscope record -p 4242 --duration 30s          half a minute of a running process
@@ -32,15 +36,18 @@ Examples:
   srun stallscope record -o 'rank-{rank}.data' -- python train.py"
 )]
 pub struct Arguments {
-    /// A running process; several may be given, with commas
-    #[arg(short, long, value_name = "PID", value_delimiter = ',', group = "target")]
-    pid: Vec<u32>,
+    /// A running process: its pid, several as 1,2, or its name. The -p may be left out
+    #[arg(short, long, value_name = "PID", value_parser = given::parser(), group = "target")]
+    pid: Vec<Word>,
     /// Where to write, - for standard output; {rank}, {host} and {pid} are filled in [default: stallscope.data, or the next free name]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Replace FILE if it exists
     #[arg(short, long)]
     force: bool,
+    /// Write the closing summary as JSON; a command's own output then goes to standard error
+    #[arg(long)]
+    json: bool,
     #[command(flatten)]
     sampling: Sampling,
     /// A command to start and record; its exit status becomes ours
@@ -49,6 +56,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
+    let arguments = command_line::with_targets(&arguments.command).unwrap_or(arguments);
     match arguments.command.split_first() {
         None => record_running(&arguments)?,
         Some((program, rest)) => {
@@ -61,10 +69,19 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
 }
 
 fn record_running(arguments: &Arguments) -> anyhow::Result<()> {
-    let targets = arguments.sampling.targets(&arguments.pid)?;
-    let file = RecordingFile::open(arguments.output.as_deref(), wrapper::job_of(arguments.pid[0]), arguments.force)?;
+    let pids = given::pids(&arguments.pid)?;
+    let targets = arguments.sampling.targets(&pids)?;
+    let file = RecordingFile::open(arguments.output.as_deref(), wrapper::job_of(pids[0]), arguments.force)?;
     signals::catch();
-    record(Sampler::attach(&targets, arguments.sampling.options(false), &file.out)?, None, &file)
+    let json = json_output(arguments, &file)?;
+    record(Sampler::attach(&targets, arguments.sampling.options(false), &file.out)?, None, &file, json)
+}
+
+/// A copy of the descriptor, since starting a command lets go of stdout.
+fn json_output(arguments: &Arguments, file: &RecordingFile) -> std::io::Result<Option<File>> {
+    let (stdout, stderr) = (std::io::stdout(), std::io::stderr());
+    let stream = if file.is_stdout { stderr.as_fd() } else { stdout.as_fd() };
+    arguments.json.then(|| stream.try_clone_to_owned().map(File::from)).transpose()
 }
 
 /// Once the command has started, no error here changes how it ends.
@@ -77,13 +94,19 @@ fn record_command(arguments: &Arguments, held: Held, program: &OsStr) -> anyhow:
         Err(error @ sampler::Error::Write(_)) => Err(error),
         sampler => Ok(sampler?),
     };
-    match held.release(file.is_stdout) {
-        Ok(job) => record(sampler?, Some(job), &file),
+    let json = json_output(arguments, &file)?;
+    match held.release(file.is_stdout || arguments.json) {
+        Ok(job) => record(sampler?, Some(job), &file, json),
         Err(error) => Ok(_ = wrapper::refused("start", program, &error)),
     }
 }
 
-fn record(mut sampler: Sampler<&Growing>, job: Option<Job>, file: &RecordingFile) -> anyhow::Result<()> {
+fn record(
+    mut sampler: Sampler<&Growing>,
+    job: Option<Job>,
+    file: &RecordingFile,
+    json: Option<File>,
+) -> anyhow::Result<()> {
     let mut progress = Progress::new(job.is_some());
     let mut sample = || {
         file.out.begin().map_err(sampler::Error::Write)?;
@@ -97,7 +120,7 @@ fn record(mut sampler: Sampler<&Growing>, job: Option<Job>, file: &RecordingFile
         sampler.finish()
     };
     match sample() {
-        Ok(()) => progress.close(sampler.tally(), &file.name),
+        Ok(()) => progress.close(sampler.tally(), &file.name, json),
         Err(error) => {
             progress.clear();
             anyhow::bail!("{error}; {} opens up to where it ends", file.name.display());

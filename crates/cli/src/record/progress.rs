@@ -1,5 +1,6 @@
 //! What `record` tells while it runs and when it ends. It all goes to stderr, as stdout is the command's.
 
+use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 use std::time::Duration;
@@ -7,6 +8,7 @@ use std::time::Duration;
 use capture::sampler::Tally;
 use report::profile::words;
 use report::terminal::{FAINT, STRONG, Text, count, duration, size};
+use serde_json::json;
 
 use crate::output;
 
@@ -58,11 +60,27 @@ impl Progress {
         self.draw(String::new());
     }
 
-    pub fn close(mut self, tally: &Tally, path: &Path) {
+    pub fn close(mut self, tally: &Tally, path: &Path, json: Option<File>) {
         self.tell_notices(tally);
         self.clear();
-        let _ = summarise(&mut anstream::stderr(), tally, &path.to_string_lossy());
+        let _ = match json {
+            Some(out) => output::write_json(io::BufWriter::new(out), &document(tally, &path.to_string_lossy())),
+            None => summarise(&mut anstream::stderr(), tally, &path.to_string_lossy()),
+        };
     }
+}
+
+fn document(tally: &Tally, path: &str) -> serde_json::Value {
+    json!({
+        "file": path,
+        "bytes": tally.bytes,
+        "duration_ms": tally.elapsed_us / 1000,
+        "samples": tally.samples,
+        "truncated": tally.truncated,
+        "lost": tally.quality.lost,
+        "gaps": tally.quality.gaps,
+        "notices": tally.quality.notices,
+    })
 }
 
 fn summarise(out: &mut dyn Write, tally: &Tally, path: &str) -> io::Result<()> {

@@ -1,73 +1,97 @@
-//! Opens the files that `report` takes, telling each kind by its first bytes.
+//! Reads the files that `report` takes, each by its kind.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufReader, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use capture::gpu;
 use capture::sampler::perf_data;
-use model::profile::Profile;
+use importers::{json, perf_script, pprof};
+use model::profile::{ALL_TIME, Profile, Sides, folded};
 use model::recording;
 use sys::files::RegularFile;
 
-const KINDS: &str = "a recording, perf.data, folded stacks, a GPU trace or a GPU memory snapshot";
+use crate::file_kind::FileKind;
+use crate::opened::{self, Opened};
 
-/// All the files as one profile, with only the samples in `window`.
-pub fn merged(paths: &[PathBuf], window: &Range<u64>) -> anyhow::Result<Profile> {
-    let mut all: Option<Profile> = None;
+const KINDS: &str = "a recording, perf.data, the text of `perf script`, pprof, a speedscope file, a Chrome trace or \
+                     folded stacks";
+/// A recording and perf.data on a disk have no limit.
+const LARGEST: u64 = 4 << 30;
+const TOO_LARGE: &str = "it has over 4 GiB unpacked, which is the limit; profile a shorter time";
+
+/// All the files as one profile, with only the samples in `window`. A file that has no times is read whole.
+pub fn merged(paths: &[PathBuf], window: &Range<u64>) -> anyhow::Result<Sides> {
+    let mut all: Option<Sides> = None;
     for path in paths {
-        let mut profile = open(path, window).with_context(|| format!("cannot read {}", path.display()))?;
+        let mut sides = open(path, window).with_context(|| format!("cannot read {}", path.display()))?;
         if paths.len() > 1 {
-            profile.quality.notices.iter_mut().for_each(|notice| *notice = format!("{}: {notice}", path.display()));
+            let notices = sides.now.quality.notices.iter_mut();
+            notices.for_each(|notice| *notice = format!("{}: {notice}", path.display()));
         }
         match &mut all {
-            Some(all) => all.merge(profile).with_context(|| format!("cannot add {}", path.display()))?,
-            None => all = Some(profile),
+            Some(all) => add(all, sides).with_context(|| format!("cannot add {}", path.display()))?,
+            None => all = Some(sides),
         }
     }
     all.context("name a file to report on")
 }
 
-fn open(path: &Path, window: &Range<u64>) -> anyhow::Result<Profile> {
-    let mut file: Box<dyn Read> =
-        if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-    let mut start = Vec::new();
-    file.by_ref().take(512).read_to_end(&mut start)?;
-    let input = BufReader::with_capacity(1 << 16, start.chain(file));
-    match &start[..] {
-        [] => bail!("it is empty"),
-        [first, ..] if *first == recording::MAGIC[0] => Ok(recording::read(input, window.clone())?),
-        _ if start.starts_with(perf_data::MAGIC) => perf(path, input, window),
-        _ if gpu::is_failure_snapshot(&start) => Ok(gpu::open_failure_snapshot(input)?.into()),
-        _ if is_json(&start) => Ok(model::gpu::stored::read(input, window)?),
-        [0x80, 2..=5, ..] => {
-            bail!("it is a pickle, for PyTorch's viewer; `gpu memory -o FILE.json` writes one for `report`")
+fn add(all: &mut Sides, next: Sides) -> anyhow::Result<()> {
+    match (&mut all.base, next.base) {
+        (Some(base), Some(next)) => base.merge(next)?,
+        (None, None) => {}
+        _ => bail!("only some of the files are comparisons; report on them one at a time"),
+    }
+    // The selection holds only if it holds for each.
+    if next.now.window == ALL_TIME {
+        all.now.window = ALL_TIME;
+    }
+    Ok(all.now.merge(next.now)?)
+}
+
+fn open(path: &Path, window: &Range<u64>) -> anyhow::Result<Sides> {
+    ensure!(!path.is_dir(), "it is a folder; name the files in it, as in {}", path.join("*").display());
+    let Opened { kind, input, was_packed } = opened::open(path).map_err(|error| match path.to_str() {
+        Some(pid) if error.kind() == io::ErrorKind::NotFound && pid.parse::<u32>().is_ok() => {
+            anyhow::anyhow!("there is no such file; to profile a process, use `stallscope record -p {pid}` first")
         }
-        _ => folded(input, window),
+        _ => error.into(),
+    })?;
+    let on_disk = RegularFile::open(path).ok().filter(|_| !was_packed && path != Path::new("-"));
+    match (kind, on_disk) {
+        (FileKind::Recording, _) => return Ok(recording::read(input, window.clone())?.into()),
+        // These files run to gigabytes, so one is read into memory only if it is packed or comes through a pipe.
+        (FileKind::PerfData, Some(file)) => return Ok(perf_data::read_mapped(&file.map()?, window.clone())?.into()),
+        (FileKind::Core | FileKind::Other(_), _) => return Err(kind.refusal()),
+        _ => ensure!(!path.metadata().is_ok_and(|found| found.len() > LARGEST), TOO_LARGE),
     }
+    let mut input = BufReader::with_capacity(1 << 16, Bounded(input.take(LARGEST + 1)));
+    Ok(match kind {
+        FileKind::PerfData => {
+            let mut bytes = Vec::new();
+            input.read_to_end(&mut bytes)?;
+            perf_data::read(&bytes, window.clone())?.into()
+        }
+        FileKind::GpuFailure => Profile::from(gpu::open_failure_snapshot(input)?).into(),
+        FileKind::Pprof => pprof::read(input)?,
+        FileKind::Json | FileKind::JsonProfile => json::read(input, window)?.into(),
+        FileKind::PerfScript => perf_script::read(input, window)?.into(),
+        FileKind::Folded => folded::read(input)?,
+        FileKind::Text => folded::read(input).map_err(|error| match error {
+            folded::Error::Line(..) => anyhow::Error::new(error).context(format!("it is not {KINDS}")),
+            _ => error.into(),
+        })?,
+        _ => return Err(kind.refusal()),
+    })
 }
 
-/// A folded stack can begin with a brace too.
-fn is_json(start: &[u8]) -> bool {
-    start.trim_ascii_start().strip_prefix(b"{").is_some_and(|rest| rest.trim_ascii_start().starts_with(b"\""))
-}
+struct Bounded<R>(io::Take<R>);
 
-fn perf(path: &Path, mut input: impl Read, window: &Range<u64>) -> anyhow::Result<Profile> {
-    // These files run to gigabytes, so one is read into memory only if it comes through a pipe.
-    if let Some(file) = RegularFile::open(path).ok().filter(|_| path != Path::new("-")) {
-        return Ok(perf_data::read_mapped(&file.map()?, window.clone())?);
+impl<R: Read> Read for Bounded<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.0.read(buffer)?;
+        if self.0.limit() == 0 { Err(io::Error::other(TOO_LARGE)) } else { Ok(length) }
     }
-    let mut bytes = Vec::new();
-    input.read_to_end(&mut bytes)?;
-    Ok(perf_data::read(&bytes, window.clone())?)
-}
-
-fn folded(input: impl BufRead, window: &Range<u64>) -> anyhow::Result<Profile> {
-    let profile = Profile::from_folded(input).with_context(|| format!("it is not {KINDS}"))?;
-    if *window != model::profile::ALL_TIME {
-        bail!("folded stacks have no times, so --from and --to cannot select from them");
-    }
-    Ok(profile)
 }

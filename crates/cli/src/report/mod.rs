@@ -1,5 +1,7 @@
 //! `stallscope report`: a recording, shown or exported.
 
+mod comparison;
+mod format;
 mod input;
 
 use std::io::{self, IsTerminal, Write};
@@ -9,9 +11,9 @@ use std::time::Duration;
 
 use analysis::profile::CallTree;
 use anyhow::{Context, bail};
-use clap::ValueEnum;
-use model::profile::{ALL_TIME, Profile};
-use report::profile::{firefox, folded, html, pprof, summary, svg};
+use format::Format;
+use model::profile::{ALL_TIME, Profile, Sides};
+use report::profile::{firefox, folded, html, json, pprof, summary, svg};
 
 use crate::destination::{Destination, Rules};
 use crate::duration;
@@ -26,13 +28,16 @@ Examples:
   stallscope report new.data --base old.data -o diff.html  what has changed
   stallscope report rank-*.data                            which rank is the straggler, and why")]
 pub struct Arguments {
-    /// Recordings, perf.data files or folded stacks; several merge, and - is standard input
+    /// Recordings, perf.data, `perf script` text, pprof, speedscope files, Chrome traces or folded stacks, gzipped or not; several merge, and - is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The default follows the name given to -o, and is otherwise text
     #[arg(long, value_enum, ignore_case = true)]
     format: Option<Format>,
-    /// Write to this file instead of standard output
+    /// Write the summary as JSON
+    #[arg(long, conflicts_with = "format")]
+    json: bool,
+    /// Write to this file instead of standard output; .gz after the extension compresses it
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Replace FILE even if it is an input, a recording or a core
@@ -44,7 +49,7 @@ pub struct Arguments {
     /// Leave out what came after this time
     #[arg(long, value_name = "D", value_parser = duration::parse)]
     to: Option<Duration>,
-    /// Compare with the whole of this profile; repeat it to merge several
+    /// Compare with this profile, function by function and over the same times; repeat it to merge several
     #[arg(long, value_name = "FILE")]
     base: Vec<PathBuf>,
     /// Keep only the threads whose label holds this text
@@ -58,38 +63,10 @@ pub struct Arguments {
     all: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Format {
-    /// A summary: hot paths, functions, and the straggler among ranks
-    Text,
-    /// One page to zoom, search and filter (.html)
-    Html,
-    /// A flame graph as a picture (.svg)
-    Svg,
-    /// One line for each stack (.folded)
-    Folded,
-    /// For `go tool pprof` (.pprof, .pb.gz)
-    Pprof,
-    /// For the Firefox Profiler (.json)
-    Firefox,
-}
-
-impl Format {
-    fn of(path: &Path) -> Option<Self> {
-        match &*path.extension()?.to_str()?.to_lowercase() {
-            "html" | "htm" => Some(Self::Html),
-            "svg" => Some(Self::Svg),
-            "folded" | "collapsed" => Some(Self::Folded),
-            "pprof" | "pb" | "gz" => Some(Self::Pprof),
-            "json" => Some(Self::Firefox),
-            _ => None,
-        }
-    }
-}
-
 pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let path = arguments.output.as_deref().filter(|&path| path != Path::new("-"));
-    let format = arguments.format.or(path.and_then(Format::of)).unwrap_or(Format::Text);
+    let by_name = || Some(Format::of(path?).unwrap_or_else(|refusal| wrong_usage(&refusal)));
+    let format = arguments.json.then_some(Format::Json).or(arguments.format).or_else(by_name).unwrap_or(Format::Text);
     let micros = |time: Duration| time.as_micros() as u64;
     let window = arguments.from.map_or(ALL_TIME.start, micros)..arguments.to.map_or(ALL_TIME.end, micros);
     if window.is_empty() {
@@ -103,12 +80,20 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let rules = Rules { force: arguments.force, inputs, is_private: false, is_binary: format == Format::Pprof };
     let destination = path.map(|path| Destination::check(path, rules)).transpose()?;
 
-    let mut profile = input::merged(&arguments.files, &window)?;
-    if window.start > profile.duration_us {
+    let Sides { now: mut profile, mut base } = input::merged(&arguments.files, &window)?;
+    if profile.window != window {
+        bail!("a file has no times, so --from and --to cannot select from it");
+    } else if window.start > profile.duration_us {
         let length = report::terminal::duration(Duration::from_micros(profile.duration_us));
         bail!("--from is past the end of the profile, which is {length} long");
     }
-    let mut base = (!arguments.base.is_empty()).then(|| input::merged(&arguments.base, &ALL_TIME)).transpose()?;
+    match &mut base {
+        Some(_) if !arguments.base.is_empty() => bail!("the file is a comparison already, so it takes no --base"),
+        Some(_) if format == Format::Firefox => bail!("the file is a comparison, which the Firefox format cannot hold"),
+        Some(base) => base.source = format!("the base in {}", comparison::name(&arguments.files)),
+        None if arguments.base.is_empty() => {}
+        None => base = Some(comparison::base(&arguments.base, &window)?),
+    }
     if let Some(base) = &mut base {
         profile.agree_on_unit(base).context("cannot compare with the base")?;
         keep_chosen_threads(base, &arguments).context("in the base")?;
@@ -126,6 +111,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
             let mut text = anstream::StripStream::new(Vec::new());
             write(&mut text).and_then(|()| out.write_all(&text.into_inner()))
         })?,
+        Some(file) if format == Format::Pprof => file.write_packed(write)?,
         Some(file) => file.write(write)?,
         None if format == Format::Text => output::styled(write)?,
         None => output::plain(write)?,
@@ -157,8 +143,9 @@ fn write(out: &mut dyn Write, format: Format, profile: &Profile, base: Option<&P
         Format::Text => summary::write(out, profile, &tree()),
         Format::Html => html::write(out, profile, base, &tree()),
         Format::Svg => svg::write(out, profile, &tree()),
-        Format::Folded => folded::write(out, &tree()),
+        Format::Folded => folded::write(out, &profile.measure, &tree()),
         Format::Pprof => pprof::write(out, profile, base),
         Format::Firefox => firefox::write(out, profile),
+        Format::Json => output::write_json(out, &json::Document::new(profile, &tree())),
     }
 }

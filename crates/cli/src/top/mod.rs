@@ -1,5 +1,6 @@
 //! `stallscope top`: the profile, live in the terminal.
 
+mod json;
 mod screen;
 mod tables;
 mod terminal;
@@ -18,6 +19,7 @@ use screen::{Answer, Screen};
 use sys::signals;
 use terminal::Terminal;
 
+use crate::given::Given;
 use crate::record::sampling::Sampling;
 use crate::{duration, output};
 
@@ -30,9 +32,11 @@ Examples:
   stallscope top 4242                the functions that use its CPU
   stallscope top 4242 --mode wall    with the time that its threads wait")]
 pub struct Arguments {
-    /// A running process, or several
-    #[arg(required = true, value_name = "PID")]
-    pids: Vec<u32>,
+    #[command(flatten)]
+    given: Given,
+    /// Write a line of JSON for each window, as `report --json` does; needs no terminal
+    #[arg(long)]
+    json: bool,
     /// How far back the view reaches
     #[arg(long, value_name = "D", value_parser = duration::parse, default_value = "10s")]
     window: Duration,
@@ -61,15 +65,18 @@ impl Read for Pipe<'_> {
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let targets = arguments.sampling.targets(&arguments.pids)?;
-    if !io::stdout().is_terminal() {
-        bail!("top needs a terminal; for a script, use `stallscope record` and `stallscope report`");
+    let targets = arguments.sampling.targets(&arguments.given.pids()?)?;
+    if !arguments.json && !io::stdout().is_terminal() {
+        bail!("top needs a terminal; for a script, use --json, or `stallscope record` and `stallscope report`");
     }
     signals::catch();
     let buffer = RefCell::default();
     let mut sampler = Sampler::attach(&targets, arguments.sampling.options(false), Pipe(&buffer))?;
     sampler.flush_every(REFRESH);
     let mut reader = Reader::new(Pipe(&buffer))?;
+    if arguments.json {
+        return json::stream(&mut sampler, &mut reader, arguments.window.max(REFRESH)).map(|()| ExitCode::SUCCESS);
+    }
     let mut terminal = Terminal::take_over().context("cannot take over the terminal")?;
     let outcome = show(&mut terminal, &mut sampler, &mut reader, arguments.window);
     // A terminal that has closed is no failure, and nobody is left to tell.

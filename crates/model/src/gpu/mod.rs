@@ -1,10 +1,10 @@
 //! What the probe tells of a process: its streams, a trace of its calls, and its device memory.
 
+mod holders;
 mod kind;
 mod memory;
 mod site;
 mod status;
-pub mod stored;
 mod trace;
 
 pub use kind::*;

@@ -13,6 +13,8 @@ pub enum Unit {
     Samples,
     Nanoseconds,
     Bytes,
+    /// Whatever the subject names, such as cycles.
+    Events,
 }
 
 /// The subject of a recording that has every thread's waits.
@@ -26,15 +28,18 @@ pub struct Measure {
     pub unit: Unit,
     /// The time that one sample stands for, where that is known.
     pub period_ns: Option<u64>,
+    /// Where counts have fractions, a weight is the count times ten to this power.
+    #[serde(skip)]
+    pub decimals: u8,
 }
 
 impl Measure {
     pub fn samples(subject: &str, period_ns: Option<u64>) -> Self {
-        Self { subject: subject.into(), unit: Unit::Samples, period_ns }
+        Self { subject: subject.into(), unit: Unit::Samples, period_ns, decimals: 0 }
     }
 
     pub fn new(subject: &str, unit: Unit) -> Self {
-        Self { subject: subject.into(), unit, period_ns: None }
+        Self { subject: subject.into(), unit, period_ns: None, decimals: 0 }
     }
 
     /// The time that a weight of one stands for.
@@ -42,9 +47,31 @@ impl Measure {
         match self.unit {
             Unit::Samples => self.period_ns.filter(|&period| period > 0),
             Unit::Nanoseconds => Some(1),
-            Unit::Bytes => None,
+            Unit::Bytes | Unit::Events => None,
         }
     }
+
+    pub fn weight_of(&self, count: f64) -> u64 {
+        (count * 10f64.powi(self.decimals.into())).round() as u64
+    }
+
+    /// The count that a weight stands for, exactly.
+    pub fn number(&self, weight: u64) -> String {
+        let (one, width) = (10u64.pow(self.decimals.into()), self.decimals.into());
+        match weight % one {
+            0 => (weight / one).to_string(),
+            fraction => format!("{}.{fraction:0width$}", weight / one).trim_end_matches('0').into(),
+        }
+    }
+}
+
+/// The fewest decimals that hold these counts, as far as their sum leaves room.
+pub fn decimals_for(counts: impl Iterator<Item = f64> + Clone) -> u8 {
+    // Nine digits are more than any share needs, and leave room to add up a billion such files.
+    let room = (1e10 / counts.clone().sum::<f64>()).log10().clamp(0.0, 18.0) as u8;
+    let is_whole = |scaled: f64| (scaled - scaled.round()).abs() <= scaled * 1e-12;
+    let holds = |&decimals: &u8| counts.clone().all(|count| is_whole(count * 10f64.powi(decimals.into())));
+    (0..room).find(holds).unwrap_or(room)
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -120,11 +147,15 @@ pub struct Quality {
     /// What stacks lacked, in words for the user, and in how many samples.
     pub gaps: BTreeMap<String, u64>,
     pub notices: Vec<String>,
+    /// Another tool wrote it, and did not say what was lost or cut short.
+    #[serde(skip)]
+    pub is_imported: bool,
 }
 
 impl Quality {
     pub fn add(&mut self, other: Self) {
         self.lost = self.lost.saturating_add(other.lost);
+        self.is_imported |= other.is_imported;
         for (gap, samples) in other.gaps {
             let sum = self.gaps.entry(gap).or_default();
             *sum = sum.saturating_add(samples);

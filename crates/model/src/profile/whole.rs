@@ -12,6 +12,9 @@ use super::timeline::Timeline;
 /// The times, in microseconds, of a profile that selects nothing out.
 pub const ALL_TIME: Range<u64> = 0..u64::MAX;
 
+/// The one thread of a profile that does not tell its threads apart.
+pub const ALL_THREADS: &str = "[all threads]";
+
 #[derive(Debug, thiserror::Error)]
 #[error("{0} and {1} cannot be added up; report on them one at a time")]
 pub struct DifferentUnits(String, String);
@@ -19,6 +22,8 @@ pub struct DifferentUnits(String, String);
 #[derive(Clone, Debug)]
 pub struct Profile {
     pub measure: Measure,
+    /// The files that it came from, in words for the user; may be empty.
+    pub source: String,
     pub processes: Vec<Process>,
     pub threads: Vec<Thread>,
     pub stacks: Stacks,
@@ -39,6 +44,7 @@ impl Profile {
     pub fn new(measure: Measure) -> Self {
         Self {
             measure,
+            source: String::new(),
             processes: Vec::new(),
             threads: Vec::new(),
             stacks: Stacks::default(),
@@ -184,27 +190,37 @@ impl Profile {
 
     /// Turns both profiles' weights into time where they are times in different units.
     pub fn agree_on_unit(&mut self, other: &mut Self) -> Result<(), DifferentUnits> {
+        let counts_other_events = self.measure.unit == Unit::Events && self.measure.subject != other.measure.subject;
         match (self.measure.nanoseconds(), other.measure.nanoseconds()) {
             (Some(ours), Some(theirs)) if ours != theirs || self.measure.unit != other.measure.unit => {
                 self.turn_into_time(ours);
                 other.turn_into_time(theirs);
             }
-            _ if self.measure.unit != other.measure.unit => {
+            _ if self.measure.unit != other.measure.unit || counts_other_events => {
                 return Err(DifferentUnits(self.measure.subject.clone(), other.measure.subject.clone()));
             }
             (ours, theirs) if ours != theirs => (self.measure.period_ns, other.measure.period_ns) = (None, None),
             _ => {}
+        }
+        let decimals = self.measure.decimals.max(other.measure.decimals);
+        for profile in [self, other] {
+            profile.scale(10u64.pow((decimals - profile.measure.decimals).into()));
+            profile.measure.decimals = decimals;
         }
         Ok(())
     }
 
     fn turn_into_time(&mut self, nanoseconds: u64) {
         self.measure = Measure::new(&self.measure.subject, Unit::Nanoseconds);
-        if nanoseconds > 1 {
-            self.timeline.scale(nanoseconds);
+        self.scale(nanoseconds);
+    }
+
+    fn scale(&mut self, factor: u64) {
+        if factor > 1 {
+            self.timeline.scale(factor);
             self.total = 0;
             for ((thread, stack), weight) in std::mem::take(&mut self.totals) {
-                self.add_total(thread, stack, weight.saturating_mul(nanoseconds));
+                self.add_total(thread, stack, weight.saturating_mul(factor));
             }
         }
     }

@@ -1,6 +1,7 @@
 //! What the `gpu` commands write.
 
 pub mod calls;
+pub mod calls_json;
 pub mod kineto;
 pub mod memory;
 pub mod memory_json;
@@ -8,6 +9,7 @@ mod pickle;
 pub mod status;
 pub mod torch_snapshot;
 pub mod trace;
+pub mod trace_json;
 pub(crate) mod wait;
 
 use std::io::{self, Write};

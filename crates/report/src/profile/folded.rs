@@ -3,10 +3,11 @@
 use std::io::{self, Write};
 
 use analysis::profile::CallTree;
+use model::profile::Measure;
 
 use crate::terminal::Text;
 
-pub fn write(out: &mut dyn Write, tree: &CallTree) -> io::Result<()> {
+pub fn write(out: &mut dyn Write, measure: &Measure, tree: &CallTree) -> io::Result<()> {
     // The format has no escape for its separator.
     let texts: Vec<String> = tree.labels.iter().map(|label| Text(&label.text).to_string().replace(';', ":")).collect();
     let mut path = Vec::new();
@@ -18,9 +19,9 @@ pub fn write(out: &mut dyn Write, tree: &CallTree) -> io::Result<()> {
             out.write_all(texts[label as usize].as_bytes())?;
         }
         if tree.has_base() {
-            write!(out, " {}", row.weights.base)?;
+            write!(out, " {}", measure.number(row.weights.base))?;
         }
-        writeln!(out, " {}", row.weights.now)?;
+        writeln!(out, " {}", measure.number(row.weights.now))?;
     }
     Ok(())
 }

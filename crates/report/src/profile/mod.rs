@@ -4,6 +4,7 @@ pub mod colour;
 pub mod firefox;
 pub mod folded;
 pub mod html;
+pub mod json;
 pub mod pprof;
 pub mod summary;
 pub mod svg;

@@ -148,7 +148,12 @@ pub fn write(out: &mut dyn Write, profile: &Profile, base: Option<&Profile>) -> 
     // Each column, with what a weight is multiplied by for it.
     let mut columns = Vec::new();
     match measure.unit {
+        // The format has only whole numbers.
+        _ if measure.decimals > 0 => {
+            columns.push((tables.value_type("samples", &format!("1e-{}", measure.decimals)), 1))
+        }
         Unit::Samples => columns.push((tables.value_type("samples", "count"), 1)),
+        Unit::Events => columns.push((tables.value_type(&name, "count"), 1)),
         Unit::Bytes => columns.push((tables.value_type(&name, "bytes"), 1)),
         Unit::Nanoseconds => {}
     }
@@ -161,7 +166,12 @@ pub fn write(out: &mut dyn Write, profile: &Profile, base: Option<&Profile>) -> 
 
     for (profile, sign) in [(Some(profile), 1), (base, -1)] {
         let Some(profile) = profile else { continue };
-        let places: Vec<u64> = profile.stacks.locations().iter().map(|location| tables.place(location)).collect();
+        // An edit moves lines, so a comparison has none.
+        let places = profile.stacks.locations().iter().map(|location| match base {
+            Some(_) => tables.place(&Location { line: None, ..location.clone() }),
+            None => tables.place(location),
+        });
+        let places: Vec<u64> = places.collect();
         let threads = profile.threads.iter().zip(profile.labels()).map(|(thread, label)| {
             let process = &profile.processes[thread.process.0 as usize];
             let mut tags = vec![tables.label("thread", &label)];

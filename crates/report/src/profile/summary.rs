@@ -17,11 +17,14 @@ const LONGEST_NAME: usize = 100;
 const HOT: f64 = 0.04;
 
 pub fn write(out: &mut dyn Write, profile: &Profile, tree: &CallTree) -> io::Result<()> {
-    writeln!(out, "{STRONG}{}{STRONG:#}\n{}", Text(&words::title(profile)), words::extent(profile))?;
-    if profile.total() == 0 {
+    writeln!(out, "{STRONG}{}{STRONG:#}\n{}", Text(&words::title(profile)), Text(&words::extent(profile)))?;
+    if let Some(base) = words::base(&profile.measure, tree) {
+        writeln!(out, "{}", Text(&base))?;
+    }
+    if profile.total() == 0 && tree.total.base == 0 {
         return writeln!(out, "\nThere are no samples.");
     }
-    writeln!(out, "{}", words::completeness(profile.total(), profile.truncated(), profile.quality.lost))?;
+    words::completeness_of(profile).into_iter().try_for_each(|line| writeln!(out, "{line}"))?;
     for gap in words::gaps(&profile.quality) {
         writeln!(out, "  {FAINT}{}{FAINT:#}", Text(&gap))?;
     }
@@ -29,7 +32,7 @@ pub fn write(out: &mut dyn Write, profile: &Profile, tree: &CallTree) -> io::Res
         write_ranks(out, profile, tree, &ranks)?;
     }
     if tree.has_base() {
-        return write_changes(out, tree);
+        return write_changes(out, profile, tree);
     }
     write_paths(out, profile, tree)?;
     write_functions(out, tree)
@@ -75,8 +78,8 @@ fn write_paths(out: &mut dyn Write, profile: &Profile, tree: &CallTree) -> io::R
     writeln!(out, "\n{STRONG} total  thread and hot paths{STRONG:#}")?;
     for (place, blocks) in threads.iter().take(MOST_ROWS).enumerate() {
         let Block { label, weights, .. } = blocks[0];
-        let (name, amount) = (Text(&tree.label(label).text), words::amount(&profile.measure, weights.now));
-        writeln!(out, "{}  {STRONG}{name}{STRONG:#} {FAINT}{amount}{FAINT:#}", percent(tree.share(weights)))?;
+        let (name, amount) = (Text(&tree.label(label).text), words::exact_amount(&profile.measure, weights.now));
+        writeln!(out, "{}  {STRONG}{name}{STRONG:#} {FAINT}{}{FAINT:#}", percent(tree.share(weights)), Text(&amount))?;
         if place < 4 && tree.share(weights) >= HOT / 4.0 {
             write_callees(out, tree, blocks, (weights.now as f64 * HOT * (1 + place / 2) as f64) as u64, 1)?;
         }
@@ -143,7 +146,7 @@ fn write_functions(out: &mut dyn Write, tree: &CallTree) -> io::Result<()> {
     write_rest(out, functions.len().saturating_sub(MOST_ROWS), "more function")
 }
 
-fn write_changes(out: &mut dyn Write, tree: &CallTree) -> io::Result<()> {
+fn write_changes(out: &mut dyn Write, profile: &Profile, tree: &CallTree) -> io::Result<()> {
     let mut functions = tree.functions();
     let change = |weights: Weights| (tree.growth(weights).abs() * 1e4) as u64;
     functions.retain(|function| change(function.own).max(change(function.total)) >= 5);
@@ -151,9 +154,16 @@ fn write_changes(out: &mut dyn Write, tree: &CallTree) -> io::Result<()> {
     if functions.is_empty() {
         return writeln!(out, "\nNo function's share has changed since the base.");
     }
-    writeln!(out, "\nShares, and their change since the base in points:")?;
-    writeln!(out, "{STRONG}  self  change   total  change  function{STRONG:#}")?;
-    for function in functions.iter().take(2 * MOST_ROWS) {
+    let rest = functions.len().saturating_sub(2 * MOST_ROWS);
+    functions.truncate(2 * MOST_ROWS);
+    let amounts = |Weights { now, base }| {
+        [base, now].map(|weight| Text(&words::exact_amount(&profile.measure, weight)).to_string())
+    };
+    let lengths = functions.iter().flat_map(|function| amounts(function.total)).map(|text| text.chars().count());
+    let width = lengths.fold("base".len(), usize::max);
+    writeln!(out, "\nShares, their change since the base in points, and each side's total:")?;
+    writeln!(out, "{STRONG}  self  change   total  change  {:>width$}  {:>width$}  function{STRONG:#}", "base", "now")?;
+    for function in &functions {
         for weights in [function.own, function.total] {
             let points = 100.0 * tree.growth(weights);
             let style = match points {
@@ -163,9 +173,14 @@ fn write_changes(out: &mut dyn Write, tree: &CallTree) -> io::Result<()> {
             };
             write!(out, "{}  {style}{points:+6.1}{style:#}  ", percent(tree.share(weights)))?;
         }
+        let [base, now] = amounts(function.total);
+        write!(out, "{base:>width$}  {now:>width$}  ")?;
         write_function(out, tree.label(function.label))?;
     }
-    Ok(())
+    write_rest(out, rest, "more function")?;
+    words::vanished(&profile.measure, tree, MOST_ROWS)
+        .into_iter()
+        .try_for_each(|line| writeln!(out, "\n{}", Text(&line)))
 }
 
 fn write_function(out: &mut dyn Write, label: &Label) -> io::Result<()> {

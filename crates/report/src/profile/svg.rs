@@ -14,28 +14,38 @@ const HEADER: u32 = 56;
 const ROW: u32 = 17;
 const LETTER: f64 = 6.7;
 const NARROWEST: f64 = 1.0;
+const MOST_VANISHED: usize = 3;
 
 pub fn write(out: &mut dyn Write, profile: &Profile, tree: &CallTree) -> io::Result<()> {
     let inner = WIDTH - 2.0 * MARGIN;
     let blocks = tree.flame(NARROWEST / inner);
     let rows = blocks.iter().map(|block| block.depth + 1).max().unwrap_or(0);
-    let height = HEADER + rows * ROW + MARGIN as u32;
-    let key = if tree.has_base() { "; red has grown since the base, blue has shrunk" } else { "" };
+    let key = words::base(&profile.measure, tree).map(|base| base + "; red has grown in share, blue has shrunk");
+    let remarks: Vec<_> = key.into_iter().chain(words::vanished(&profile.measure, tree, MOST_VANISHED)).collect();
+    let header = HEADER + remarks.len() as u32 * ROW;
+    let height = header + rows * ROW + MARGIN as u32;
     writeln!(
         out,
         r##"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" font-family="ui-monospace,Menlo,Consolas,DejaVu Sans Mono,monospace" font-size="11" fill="#16181d">
 <rect width="100%" height="100%" fill="#fff"/>
 <text x="{MARGIN}" y="24" font-size="15" font-weight="bold">{}</text>
-<text x="{MARGIN}" y="42" fill="#5b6270">{}{key}</text>"##,
+<text x="{MARGIN}" y="42" fill="#5b6270">{}</text>"##,
         markup(&words::title(profile)),
         markup(&words::extent(profile)),
     )?;
+    for (remark, y) in remarks.iter().zip((42 + ROW..).step_by(ROW as usize)) {
+        writeln!(out, r##"<text x="{MARGIN}" y="{y}" fill="#5b6270">{}</text>"##, markup(remark))?;
+    }
+    let amount = |weight| markup(&words::exact_amount(&profile.measure, weight));
     for block in &blocks {
         let (label, share, growth) = (tree.label(block.label), tree.share(block.weights), tree.growth(block.weights));
         let x = MARGIN + inner * block.start as f64 / tree.total.now as f64;
-        let (y, width) = (HEADER + (rows - 1 - block.depth) * ROW, inner * share);
+        let (y, width) = (header + (rows - 1 - block.depth) * ROW, inner * share);
         let (tint, change) = match tree.has_base() {
-            true => (colour::tint_of_change(share, growth), format!(", {:+.2} points", 100.0 * growth)),
+            true => (
+                colour::tint_of_change(share, growth),
+                format!(", {:+.2} points; {} in the base", 100.0 * growth, amount(block.weights.base)),
+            ),
             false => (colour::tint_of(label), String::new()),
         };
         let [red, green, blue] = colour::rgb(tint);
@@ -43,7 +53,7 @@ pub fn write(out: &mut dyn Write, profile: &Profile, tree: &CallTree) -> io::Res
             out,
             r##"<g><title>{} ({}, {:.2}%{change})</title><rect x="{x:.1}" y="{y}" width="{:.1}" height="{}" fill="#{red:02x}{green:02x}{blue:02x}"/>"##,
             markup(&label.text),
-            words::amount(&profile.measure, block.weights.now),
+            amount(block.weights.now),
             100.0 * share,
             (width - 0.5).max(NARROWEST),
             ROW - 1,

@@ -65,11 +65,7 @@ fn data(profile: &Profile, base: Option<&Profile>, tree: &CallTree) -> Vec<u8> {
     let labels = tree.labels.iter().map(|label| (&label.text, kind(label.kind), colour::tint_of(label), &label.origin));
     let ranks = Ranks::compare(profile, tree);
     let header = json!({
-        "facts": format!(
-            "{}; {}",
-            words::extent(profile),
-            words::completeness(profile.total(), profile.truncated(), profile.quality.lost)
-        ),
+        "facts": ([words::extent(profile)].into_iter().chain(words::completeness_of(profile)).collect::<Vec<_>>().join("; ")),
         "caveats": ([words::gaps(&profile.quality), profile.quality.notices.clone()].concat()),
         "verdict": ranks.map(|ranks| words::verdict(profile, tree, &ranks)).unwrap_or_default(),
         "nanoseconds": profile.measure.nanoseconds(),
