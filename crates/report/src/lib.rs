@@ -4,6 +4,7 @@ pub mod dump;
 pub mod gpu;
 pub mod inspection;
 pub mod movement;
+mod page;
 pub mod profile;
 pub mod slow;
 mod stack;

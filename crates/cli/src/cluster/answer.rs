@@ -67,7 +67,10 @@ fn look(request: &Request) -> anyhow::Result<Snapshot> {
     // The other half of the time is for reaching this host, and for the way back.
     let timeout = Duration::from_millis(request.deadline_ms.saturating_sub(request.watch_ms) / 2);
     let options = target::watching(Duration::from_millis(request.watch_ms));
-    Ok(crate::slow::watch(Options { locals: request.locals, pause: request.pause.into(), timeout, ..options }, &targets))
+    Ok(crate::slow::watch(
+        Options { locals: request.locals, pause: request.pause.into(), timeout, ..options },
+        &targets,
+    ))
 }
 
 /// The snapshot in a host's output.

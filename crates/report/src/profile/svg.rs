@@ -6,6 +6,7 @@ use analysis::profile::CallTree;
 use model::profile::Profile;
 
 use super::{colour, words};
+use crate::page::markup;
 use crate::terminal::Text;
 
 const WIDTH: f64 = 1200.0;
@@ -65,10 +66,4 @@ pub fn write(out: &mut dyn Write, profile: &Profile, tree: &CallTree) -> io::Res
         writeln!(out, "</g>")?;
     }
     writeln!(out, "</svg>")
-}
-
-/// Text for the inside of an XML or HTML element. XML cannot hold control characters or U+FFFE and U+FFFF at all.
-pub(super) fn markup(text: &str) -> String {
-    let text = Text(text).to_string().replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }

@@ -1,11 +1,9 @@
-// The profile, and the trees made from it. A tree's boxes are worked out only when they are wide enough to draw.
+// The profile, and what a view selects of it.
 
-async function unpack(base64) {
-  const text = atob(base64);
-  const packed = new Uint8Array(text.length);
-  for (let i = 0; i < text.length; i++) packed[i] = text.charCodeAt(i);
-  const stream = new Blob([packed]).stream().pipeThrough(new DecompressionStream("deflate"));
-  const bytes = new Uint8Array(await new Response(stream).arrayBuffer());
+// A thread that runs for less of its time than this is idle.
+const IDLE = 0.01;
+
+function parse(bytes) {
   let at = 0;
   const number = () => {
     let value = 0;
@@ -22,7 +20,14 @@ async function unpack(base64) {
   };
   const length = number();
   const data = JSON.parse(new TextDecoder().decode(bytes.subarray(at, (at += length))));
-  data.labels = data.labels.map(([text, kind, tint, origin]) => ({ text, kind: data.kinds[kind]?.[0], tint, origin }));
+
+  // Labels that differ only in their line have the first of them as their function.
+  const functions = new Map();
+  data.labels = data.labels.map(([text, kind, tint, origin, line], id) => {
+    const key = `${kind === null} ${text}`;
+    if (!functions.has(key)) functions.set(key, id);
+    return { text, kind, tint, origin, line, function: functions.get(key) };
+  });
 
   // Nodes are in preorder, so a node's descendants are those from it up to its end.
   const label = column(Int32Array), parent = column(Int32Array), end = new Int32Array(label.length);
@@ -33,123 +38,55 @@ async function unpack(base64) {
   }
   data.nodes = { label, parent, end };
   data.rows = { node: column(Int32Array, true), lane: column(Int32Array), now: column(Float64Array), base: column(Float64Array) };
-  data.cells = { row: column(Int32Array, true), slice: column(Int32Array), weight: column(Float64Array) };
+  const cells = () => ({ row: column(Int32Array, true), slice: column(Int32Array), weight: column(Float64Array) });
+  data.cells = { now: cells(), base: cells() };
+  data.total = { now: sum(data.rows.now), base: sum(data.rows.base) };
+  data.waiting = deepest(data, data.labels.map(({ kind }) => data.kinds[kind]?.[0] === "waiting"));
+  data.idle = idleThreads(data);
   return data;
 }
 
-// For each node, whether it or a caller has a label that passes the test.
-function nodesUnder(data, test) {
-  const { label, parent } = data.nodes, passes = Uint8Array.from(data.labels, test), under = new Uint8Array(label.length);
-  for (let node = 1; node < label.length; node++) under[node] = under[parent[node]] | passes[label[node]];
-  return under;
-}
-
-// Which rows the filter lets through, and each row's weight within the selected time.
-function select(data, { thread, group, running, slices }) {
-  const { rows, cells } = data;
-  const lanes = Uint8Array.from(data.lanes, (lane) => (thread < 0 || lane[0] === thread) && (group < 0 || lane[1] === group));
-  const kept = new Uint8Array(rows.node.length);
-  for (let row = 0; row < kept.length; row++) kept[row] = lanes[rows.lane[row]] && !(running && data.waiting[rows.node[row]]);
-  if (!slices) return { kept, now: rows.now };
-  const now = new Float64Array(kept.length);
-  for (let cell = 0; cell < cells.row.length; cell++) {
-    if (cells.slice[cell] >= slices[0] && cells.slice[cell] < slices[1]) now[cells.row[cell]] += cells.weight[cell];
-  }
-  return { kept, now };
-}
-
-class Box {
-  constructor(parent, label, now, base, expand) {
-    Object.assign(this, { parent, label, now, base, expand, depth: parent ? parent.depth + 1 : 0 });
-  }
-
-  get children() {
-    return (this.known ??= this.expand(this).filter((child) => child.now > 0));
-  }
-
-  get own() {
-    return this.children.reduce((rest, child) => rest - child.now, this.now);
-  }
-}
-
-// The selected stacks of each key, with the weights of equal nodes added up.
-function stacksBy(data, { kept, now }, keyOfLane) {
-  const { rows } = data, found = new Map();
-  const ofLanes = data.lanes.map((lane) => {
-    const key = keyOfLane(lane);
-    if (!found.has(key)) found.set(key, { nodes: [], now: [], base: [] });
-    return found.get(key);
-  });
-  for (let row = 0; row < kept.length; row++) {
-    if (!kept[row] || !(now[row] || rows.base[row])) continue;
-    const stacks = ofLanes[rows.lane[row]], last = stacks.nodes.length - 1;
-    if (last >= 0 && stacks.nodes[last] === rows.node[row]) {
-      stacks.now[last] += now[row];
-      stacks.base[last] += rows.base[row];
-    } else {
-      stacks.nodes.push(rows.node[row]);
-      stacks.now.push(now[row]);
-      stacks.base.push(rows.base[row]);
-    }
-  }
+// For each node, the innermost of it and its callers whose label passes; zero for none.
+function deepest(data, passes) {
+  const { label, parent } = data.nodes, found = new Int32Array(label.length);
+  for (let node = 1; node < label.length; node++) found[node] = passes[label[node]] ? node : found[parent[node]];
   return found;
 }
 
-const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
-
-// Threads, then callers, then callees.
-function topDown(data, selection) {
-  const { label, end } = data.nodes;
-  const threads = [...stacksBy(data, selection, (lane) => lane[0])];
-  const callees = (stacks, node, from, to) => (box) => {
-    const children = [];
-    let at = from + (stacks.nodes[from] === node);
-    for (let child = node + 1; at < to; child = end[child]) {
-      let first = at, now = 0, base = 0;
-      for (; at < to && stacks.nodes[at] < end[child]; at++) {
-        now += stacks.now[at];
-        base += stacks.base[at];
-      }
-      if (now) children.push(new Box(box, label[child], now, base, callees(stacks, child, first, at)));
-    }
-    return children;
-  };
-  const total = (side) => sum(threads.map(([, stacks]) => sum(stacks[side])));
-  return new Box(null, -1, total("now"), total("base"), (root) =>
-    threads
-      .map(([thread, stacks]) => new Box(root, thread, sum(stacks.now), sum(stacks.base), callees(stacks, 0, 0, stacks.nodes.length)))
-      .sort((a, b) => data.labels[a.label].text.localeCompare(data.labels[b.label].text, "en", { numeric: true })));
-}
-
-// Innermost frames, then their callers, heaviest first.
-function bottomUp(data, selection) {
-  const { label, parent } = data.nodes;
-  const stacks = stacksBy(data, selection, () => 0).get(0) ?? { nodes: [], now: [], base: [] };
-  const callers = (members, cursors) => (box) => {
-    const byLabel = new Map();
-    cursors.forEach((node, i) => {
-      if (!node) return;
-      let found = byLabel.get(label[node]);
-      if (!found) byLabel.set(label[node], (found = { members: [], cursors: [], now: 0, base: 0 }));
-      found.members.push(members[i]);
-      found.cursors.push(parent[node]);
-      found.now += stacks.now[members[i]];
-      found.base += stacks.base[members[i]];
-    });
-    const boxes = [...byLabel].map(([id, found]) => new Box(box, id, found.now, found.base, callers(found.members, found.cursors)));
-    return boxes.sort((a, b) => b.now - a.now);
-  };
-  return new Box(null, -1, sum(stacks.now), sum(stacks.base), callers([...stacks.nodes.keys()], stacks.nodes));
-}
-
-// A test for labels: the query as plain text, or else as a regular expression. Letter case never matters.
-function matcher(query) {
-  let pattern = null;
-  try {
-    pattern = new RegExp(query, "i");
-  } catch {
-    // Names such as `operator()(` are searched for as they are.
+function idleThreads({ rows, lanes, labels, nodes, waiting }) {
+  const [all, running] = [0, 0].map(() => new Float64Array(labels.length));
+  for (let row = 0; row < rows.node.length; row++) {
+    const thread = lanes[rows.lane[row]][0], wait = waiting[rows.node[row]], weight = rows.now[row] + rows.base[row];
+    all[thread] += weight;
+    if (!wait || labels[nodes.label[wait]].text === "[waiting: CPU]") running[thread] += weight;
   }
-  const plain = query.toLowerCase();
-  return ({ text }) => query !== "" && (text.toLowerCase().includes(plain) || pattern?.test(text) === true);
+  return new Set(lanes.map(([thread]) => thread).filter((thread) => running[thread] < IDLE * all[thread]));
 }
+
+// Each row's weight on one side within these slices of time.
+function weightsWithin(data, side, slices) {
+  if (!slices) return data.rows[side];
+  const { row, slice, weight } = data.cells[side], weights = new Float64Array(data.rows.node.length);
+  for (let cell = 0; cell < row.length; cell++) if (slice[cell] >= slices[0] && slice[cell] < slices[1]) weights[row[cell]] += weight[cell];
+  return weights;
+}
+
+// The rows that the view lets through, with their weights on each side. `size` is the side that is drawn.
+function select(data, { thread, group, running, idle, slices, base: drawsBase }) {
+  const { rows } = data, isBaseWhole = !slices || slices[0] >= data.baseSlices;
+  const now = weightsWithin(data, "now", slices), base = weightsWithin(data, "base", isBaseWhole ? null : slices);
+  const size = drawsBase ? base : now, isShown = (row) => !(running && data.waiting[rows.node[row]]);
+  const ofLanes = new Float64Array(data.lanes.length);
+  for (let row = 0; row < size.length; row++) if (isShown(row)) ofLanes[rows.lane[row]] += size[row];
+
+  // Where nothing else is left, the idle threads are what there is to see.
+  const inGroup = (lane) => group < 0 || lane[1] === group;
+  const present = new Set(data.lanes.filter((lane, i) => inGroup(lane) && ofLanes[i]).map((lane) => lane[0]));
+  const idlers = [...present].filter((label) => data.idle.has(label)).length;
+  const hidden = idle || thread >= 0 || idlers === present.size ? 0 : idlers;
+  const inThread = (lane) => (thread >= 0 ? lane[0] === thread : !(hidden && data.idle.has(lane[0])));
+  const lanes = data.lanes.map((lane) => inThread(lane) && inGroup(lane)), kept = new Uint8Array(size.length);
+  for (let row = 0; row < kept.length; row++) kept[row] = lanes[rows.lane[row]] && isShown(row);
+  return { kept, now, base, size, ofLanes, inThread, inGroup, hidden, isBaseWhole };
+}
+

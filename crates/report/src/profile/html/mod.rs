@@ -1,22 +1,20 @@
-//! One page that needs nothing else: a flame graph to zoom, search and filter.
-//!
-//! Names reach the page only inside its packed data, and its script shows them only as text.
+//! A flame graph to zoom, search and filter.
 
 use std::io::{self, Write};
+use std::ops::Range;
 
 use analysis::profile::{CallTree, Ranks, Weights};
-use base64::Engine;
-use flate2::Compression;
-use flate2::write::ZlibEncoder;
-use model::profile::{Profile, Unit};
+use model::profile::{Kind, Profile, Sample, Unit};
 use model::recording::put_number;
 use rustc_hash::FxHashMap;
 use serde_json::json;
 
-use super::{colour, svg, words};
+use super::{colour, words};
+use crate::page::Page;
 
 /// The slices of the time strip: a selection is made of whole ones.
 const SLICES: u64 = 1000;
+const MOST_VANISHED: usize = 6;
 
 /// The threads that the page cannot tell apart: those of one label, in one rank or process.
 #[derive(Default)]
@@ -31,20 +29,27 @@ struct Lanes {
 type Row = ((u32, u32), Weights);
 
 pub fn write(out: &mut dyn Write, profile: &Profile, base: Option<&Profile>, tree: &CallTree) -> io::Result<()> {
-    let mut packed = ZlibEncoder::new(Vec::new(), Compression::new(3));
-    packed.write_all(&data(profile, base, tree))?;
-    write!(
-        out,
-        include_str!("page.html"),
-        title = svg::markup(&words::title(profile)),
-        style = include_str!("page.css"),
-        data = base64::engine::general_purpose::STANDARD.encode(packed.finish()?),
-        script = concat!(include_str!("data.js"), include_str!("page.js")),
-    )
+    Page {
+        title: &words::title(profile),
+        style: include_str!("page.css"),
+        body: include_str!("page.html"),
+        data: &data(profile, base, tree),
+        script: concat!(
+            include_str!("data.js"),
+            include_str!("tree.js"),
+            include_str!("words.js"),
+            include_str!("draw.js"),
+            include_str!("view.js"),
+            include_str!("page.js"),
+        ),
+    }
+    .write(out)
 }
 
 /// A JSON header and then columns of numbers, as data.js reads them.
-fn data(profile: &Profile, base: Option<&Profile>, tree: &CallTree) -> Vec<u8> {
+fn data(profile: &Profile, base: Option<&Profile>, by_function: &CallTree) -> Vec<u8> {
+    let by_line = by_function.by_line(profile);
+    let tree = by_line.as_ref().unwrap_or(by_function);
     let profiles: Vec<&Profile> = [Some(profile), base].into_iter().flatten().collect();
     let lanes = lanes(&profiles, tree);
     let mut rows = FxHashMap::<_, Weights>::default();
@@ -56,24 +61,42 @@ fn data(profile: &Profile, base: Option<&Profile>, tree: &CallTree) -> Vec<u8> {
     }
     let mut rows: Vec<Row> = rows.into_iter().collect();
     rows.sort_unstable_by_key(|row| row.0);
-    // A slice shorter than the sampling period would often be empty.
-    let shortest_us = profile.measure.period_ns.map_or(1, |period| period.div_ceil(250).max(1));
-    let slices = (profile.span_us() / shortest_us).clamp(profile.span_us().min(1), SLICES);
-    let cells = cells(profile, tree, &lanes, &rows, slices);
+    let axis = Axis::of(profile);
+    let base_slices = base.map_or(0, |base| axis.shared_with(base));
+    let cells = [(0, Some(profile)), (1, base.filter(|_| base_slices > 0))].map(|(side, profile)| {
+        let key = |it: &Sample| (tree.node(side, it.stack), lanes.of_threads[side][it.thread.0 as usize]);
+        let row_of = |sample: &Sample| rows.binary_search_by_key(&key(sample), |row| row.0).ok();
+        profile.map(|profile| cells(profile, &axis, row_of)).unwrap_or_default()
+    });
 
     let kind = |kind| colour::LEGEND.iter().position(|&(known, _)| Some(known) == kind);
-    let labels = tree.labels.iter().map(|label| (&label.text, kind(label.kind), colour::tint_of(label), &label.origin));
-    let ranks = Ranks::compare(profile, tree);
+    let labels = tree.labels.iter().map(|it| (&it.text, kind(it.kind), colour::tint_of(it), &it.origin, &it.line));
+    let (measure, ranks) = (&profile.measure, Ranks::compare(profile, by_function));
+    let compared = words::base(measure, tree).map(|sentence| sentence.replacen('C', "c", 1));
+    let facts = [Some(words::extent(profile)), words::completeness_of(profile), compared];
+    let of_base = base.iter().flat_map(|base| &base.quality.notices);
+    let notices = profile.quality.notices.iter().chain(of_base).cloned().collect();
+    let vanished = if base.is_some() { tree.vanished() } else { Vec::new() };
+    // What matters of work on a device, or of memory, is the line that asked for it.
+    let opens_with_lines = measure.unit == Unit::Bytes || tree.labels.iter().any(|label| label.kind == Some(Kind::Gpu));
     let header = json!({
-        "facts": ([words::extent(profile)].into_iter().chain(words::completeness_of(profile)).collect::<Vec<_>>().join("; ")),
-        "caveats": ([words::gaps(&profile.quality), profile.quality.notices.clone()].concat()),
-        "verdict": ranks.map(|ranks| words::verdict(profile, tree, &ranks)).unwrap_or_default(),
-        "nanoseconds": profile.measure.nanoseconds(),
-        "bytes": profile.measure.unit == Unit::Bytes,
+        "facts": facts.into_iter().flatten().collect::<Vec<_>>().join("; "),
+        "caveats": ([words::gaps(&profile.quality), notices].concat()),
+        "verdict": ranks.map(|ranks| words::verdict(profile, by_function, &ranks)).unwrap_or_default(),
+        "measure": {
+            "unit": measure.unit,
+            "subject": measure.subject,
+            "nanoseconds": measure.nanoseconds(),
+            "decimals": measure.decimals,
+        },
         "span": [profile.span().start, profile.span().end],
-        "slices": slices,
-        "thinned": profile.timeline().is_thinned(),
-        "hasBase": base.is_some(),
+        "slices": axis.slices,
+        "thinned": profiles.iter().any(|profile| profile.timeline().is_thinned()),
+        "base": base.is_some(),
+        "baseSlices": base_slices,
+        "vanished": vanished.iter().take(MOST_VANISHED).map(|it| (it.label, it.total.base)).collect::<Vec<_>>(),
+        "vanishedCount": vanished.len(),
+        "opensWithLines": opens_with_lines && by_line.is_some(),
         "kinds": colour::LEGEND.map(|(kind, name)| (name, colour::tint(Some(kind)))),
         "labels": labels.collect::<Vec<_>>(),
         "groups": lanes.groups,
@@ -89,9 +112,11 @@ fn data(profile: &Profile, base: Option<&Profile>, tree: &CallTree) -> Vec<u8> {
     put_column(&mut data, rows.iter().map(|((_, lane), _)| (*lane).into()));
     put_column(&mut data, rows.iter().map(|(_, weights)| weights.now));
     put_column(&mut data, rows.iter().map(|(_, weights)| weights.base));
-    put_rising(&mut data, cells.iter().map(|&(row, ..)| row));
-    put_column(&mut data, cells.iter().map(|&(_, slice, _)| slice.into()));
-    put_column(&mut data, cells.iter().map(|&(.., weight)| weight));
+    for cells in &cells {
+        put_rising(&mut data, cells.iter().map(|&(row, ..)| row));
+        put_column(&mut data, cells.iter().map(|&(_, slice, _)| slice.into()));
+        put_column(&mut data, cells.iter().map(|&(.., weight)| weight));
+    }
     data
 }
 
@@ -123,14 +148,36 @@ fn lanes(profiles: &[&Profile], tree: &CallTree) -> Lanes {
     lanes
 }
 
-/// The weight of each row in each slice of time, in order of row.
-fn cells(profile: &Profile, tree: &CallTree, lanes: &Lanes, rows: &[Row], slices: u64) -> Vec<(u32, u32, u64)> {
-    let samples = profile.timeline().samples().iter().filter(|_| slices > 0).filter_map(|sample| {
-        let key = (tree.node(0, sample.stack), lanes.of_threads[0][sample.thread.0 as usize]);
-        let since = u128::from(sample.time_us.saturating_sub(profile.span().start));
-        let slice = (since * u128::from(slices) / u128::from(profile.span_us())).min(u128::from(slices) - 1);
-        Some((rows.binary_search_by_key(&key, |row| row.0).ok()? as u32, slice as u32, sample.weight))
-    });
+/// The slices of the strip, which are the profile's and serve the base too.
+struct Axis {
+    span: Range<u64>,
+    slices: u64,
+}
+
+impl Axis {
+    fn of(profile: &Profile) -> Self {
+        // A slice shorter than the sampling period would often be empty.
+        let shortest_us = profile.measure.period_ns.map_or(1, |period| period.div_ceil(250).max(1));
+        Self { span: profile.span(), slices: (profile.span_us() / shortest_us).clamp(profile.span_us().min(1), SLICES) }
+    }
+
+    fn slice(&self, time_us: u64) -> Option<u64> {
+        let since = time_us.checked_sub(self.span.start).filter(|_| self.slices > 0 && time_us <= self.span.end)?;
+        let slice = u128::from(since) * u128::from(self.slices) / u128::from(self.span.end - self.span.start);
+        Some((slice as u64).min(self.slices - 1))
+    }
+
+    /// How many of the slices the base has too.
+    fn shared_with(&self, base: &Profile) -> u64 {
+        let last = self.slice(base.span().end.min(self.span.end)).filter(|_| base.span().start == self.span.start);
+        last.filter(|_| base.span_us() > 0).map_or(0, |last| last + 1)
+    }
+}
+
+/// The weight of each row in each slice of time, in order of row. `row_of` finds a sample's.
+fn cells(profile: &Profile, axis: &Axis, row_of: impl Fn(&Sample) -> Option<usize>) -> Vec<(u32, u32, u64)> {
+    let samples = profile.timeline().samples().iter();
+    let samples = samples.filter_map(|it| Some((row_of(it)? as u32, axis.slice(it.time_us)? as u32, it.weight)));
     let mut cells: Vec<_> = samples.collect();
     cells.sort_unstable();
     cells.dedup_by(|next, kept| {
