@@ -1,0 +1,31 @@
+"""An event loop awaits a server outside the job.
+
+bottleneck: network
+says: 127\.0\.0\.1:\d+
+"""
+import asyncio
+import socket
+import time
+
+from _case import CURED, burn, outside, steps
+
+listener = socket.create_server(("127.0.0.1", 0))
+
+
+def serve():
+    client = listener.accept()[0]
+    while client.recv(100):
+        time.sleep(0 if CURED else 0.05)
+        client.sendall(b"row")
+
+
+async def main():
+    reader, writer = await asyncio.open_connection(*listener.getsockname())
+    for _ in steps():
+        writer.write(b"key")
+        await reader.read(100)
+        burn(0.01)
+
+
+outside(serve)
+asyncio.run(main())
