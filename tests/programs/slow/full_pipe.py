@@ -19,5 +19,5 @@ if (reader := os.fork()) == 0:
     while os.read(readable, 1 << 16):
         upload()
 for step in steps(culprit=reader):
-    burn(0.008)
+    burn(0.003)
     os.write(writable, bytes(1 << 16))

@@ -31,4 +31,4 @@ for target in heartbeat, prefetch:
     threading.Thread(target=target, daemon=True).start()
 for step in steps():
     shards.get()
-    burn(0.01)
+    burn(0.004)

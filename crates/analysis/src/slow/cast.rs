@@ -27,6 +27,9 @@ pub struct Member {
     pub parts: Vec<Part>,
     pub seconds: f64,
     shares: [f64; State::COUNT],
+    /// The shares in which it wanted a processor, and in which it wanted one in vain, whatever it wanted it for.
+    pub awake: f64,
+    pub queueing: f64,
     pub post: Option<Meaning>,
     /// It was seen to run or to wake.
     pub is_lively: bool,
@@ -42,10 +45,6 @@ impl Member {
 
     pub fn work(&self) -> f64 {
         self.shares[..State::Sleeps as usize].iter().sum()
-    }
-
-    pub fn running(&self) -> f64 {
-        [State::Computes, State::Collects, State::Faults].iter().map(|&state| self.share(state)).sum()
     }
 
     pub fn is_programs(&self) -> bool {
@@ -230,6 +229,8 @@ fn members(profile: &Profile, states: &States, seconds_per_weight: f64) -> Vec<M
             part.weight /= total;
             member.shares[digest.state as usize] += part.weight;
             member.is_lively |= !digest.is_blocked;
+            member.awake += if digest.is_blocked { 0.0 } else { part.weight };
+            member.queueing += if digest.is_queued { part.weight } else { 0.0 };
             member.post = member.post.or(digest.post);
         }
         member.seconds = total * seconds_per_weight;

@@ -120,7 +120,7 @@ impl<'a> Flow<'a> {
             let digest = cast.states.of(part.stack);
             let group = match digest.state {
                 State::Join | State::Reap | State::Results => Some(self.awaited(id, part.stack)),
-                State::Signal | State::Sleeps | State::Idle | State::Unknown if !carriers.is_empty() => {
+                State::Signal | State::Sleeps | State::Idle | State::Unknown | State::Gil if !carriers.is_empty() => {
                     Some(carriers.clone())
                 }
                 State::Server | State::Lock if !member.is_lively && !carriers.is_empty() => Some(carriers.clone()),

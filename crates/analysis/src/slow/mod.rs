@@ -9,12 +9,17 @@ mod cast;
 mod cost;
 mod crowding;
 mod flow;
+mod lateness;
 mod moments;
 mod ranking;
+#[cfg(test)]
+mod scene;
 mod spot;
 mod states;
 mod suppliers;
 mod team;
+#[cfg(test)]
+mod tests;
 
 pub use bottleneck::{Bottleneck, Cause, Crowding, Kind, Slowness, Spot, Steps, Who};
 pub use ranking::analyse;

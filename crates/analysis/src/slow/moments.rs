@@ -3,7 +3,6 @@
 use model::profile::{Sample, StackId, ThreadId};
 
 use super::cast::Cast;
-use super::states::State;
 
 /// Times are in seconds, on the clock of the input that began first.
 #[derive(Clone, Copy)]
@@ -31,7 +30,7 @@ impl Moments {
         let first_ms = profile.processes.iter().filter_map(|process| process.began_at_ms).min().unwrap_or(0);
         let spans = samples.into_iter().map(|mut samples| {
             // A thread queues on its way to the sample that tells of it.
-            samples.sort_by_key(|sample| (sample.time_us, cast.state(sample.stack) != State::Queued));
+            samples.sort_by_key(|sample| (sample.time_us, !cast.states.of(sample.stack).is_queued));
             let mut next = f64::INFINITY;
             let span = |sample: &Sample| {
                 let late_ms = profile.process_of(sample.thread).began_at_ms.map_or(0, |began| began - first_ms);

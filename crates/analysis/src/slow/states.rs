@@ -39,6 +39,11 @@ pub enum State {
 impl State {
     pub const COUNT: usize = Self::Unknown as usize + 1;
 
+    /// Ranks that work on devices wait for each other there.
+    pub fn is_meeting(self) -> bool {
+        matches!(self, Self::Collective | Self::Barrier | Self::Device)
+    }
+
     /// Whether other threads are to supply or finish something.
     pub fn depends(self) -> bool {
         matches!(self, Self::Batch | Self::Data | Self::Room | Self::Signal | Self::Join | Self::Reap | Self::Results)
@@ -49,6 +54,7 @@ impl State {
 pub struct Digest {
     pub state: State,
     pub is_blocked: bool,
+    pub is_queued: bool,
     /// The loop that the thread was started for, where a runtime knows it.
     pub post: Option<Meaning>,
     pub is_loading: bool,
@@ -83,6 +89,7 @@ impl Digest {
         }
         let is_task = matches!(meaning, None | Some(Meaning::Package | Meaning::Task | Meaning::Loading));
         self.is_between_tasks &= !(is_task && is_interpreted);
+        self.is_queued = meaning == Some(Meaning::Rest(Rest::Queued));
         (self.state, self.is_blocked) = match meaning {
             Some(Meaning::Rest(Rest::Queued)) => (self.waiting_awake().unwrap_or(State::Queued), false),
             Some(Meaning::Rest(rest)) => (self.blocked(rest, location.awaiting.as_deref()), true),

@@ -49,7 +49,7 @@ pub fn wakers(cast: &Cast, id: ThreadId) -> Vec<ThreadId> {
         Some(lifts.into_iter().filter(|lift| lift.1 >= best / 4.0).map(|lift| lift.0).collect())
     };
     // A thread that is always busy runs before every wake, so one that runs just then is the likelier.
-    let busy = |waker| cast.member(waker).running() + cast.member(waker).share(State::Queued);
+    let busy = |waker| cast.member(waker).awake;
     chosen(0.5, &busy).or_else(|| chosen(WOKEN, &|_| 0.0)).unwrap_or_default()
 }
 

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use super::bottleneck::Cause;
 use super::cast::{Cast, Part, summed};
 use super::cost::{Behind, Cost, Item, Lateness, rescale, total};
+use super::lateness::Seen;
 use super::moments::Moments;
 use super::states::State;
 
@@ -17,13 +18,6 @@ const MEETS: f64 = 0.02;
 /// Even ranks differ by this much, by caches and by the order in which they are woken.
 const LEAST_LEAD: f64 = 0.12;
 const LEAST_CHANGING: f64 = 0.15;
-/// Samples are placed to within a period, so a shorter lateness may only be theirs.
-const SHORTEST_RUN: usize = 3;
-const MOST_LOOKUPS: usize = 4_000_000;
-
-fn is_meeting(state: State) -> bool {
-    matches!(state, State::Collective | State::Barrier | State::Device)
-}
 
 fn meeting_share(cast: &Cast, id: ThreadId) -> f64 {
     [State::Collective, State::Barrier, State::Device].iter().map(|&state| cast.member(id).share(state)).sum()
@@ -70,17 +64,19 @@ pub fn around(cast: &Cast, group: &[ThreadId]) -> Vec<ThreadId> {
 pub fn cost(cast: &Cast, moments: &Moments, team: &[ThreadId], costs: &[Rc<Cost>]) -> Cost {
     let members = team.len();
     let share = |cost: &Cost, test: &dyn Fn(State) -> bool| total(cost.iter().filter(|item| test(item.state)));
-    let waiting: Vec<f64> = costs.iter().map(|cost| share(cost, &is_meeting)).collect();
+    let waiting: Vec<f64> = costs.iter().map(|cost| share(cost, &State::is_meeting)).collect();
     let last = (0..members).min_by(|&a, &b| waiting[a].total_cmp(&waiting[b])).unwrap_or(0);
     let others: Cost = mean(costs.iter().enumerate().filter(|(index, _)| *index != last).map(|(_, cost)| cost));
-    let lead = share(&others, &is_meeting) - waiting[last];
-    let is_own = |state| !is_meeting(state) && state != State::Queued;
-    let extra = share(&costs[last], &is_own) - share(&others, &is_own);
+    let lead = share(&others, &State::is_meeting) - waiting[last];
+    let is_own = |state: State| !state.is_meeting() && state != State::Queued;
+    // On a crowded machine the same work may take any time, so it is the work that has to differ.
+    let own = share(&costs[last], &is_own);
+    let works_more = own - share(&others, &is_own) >= (LEAST_LEAD * own).max(cast.noise(own.min(0.5)));
     let seen = Seen::of(cast, moments, team);
-    let changing = seen.late.iter().map(|part| part.weight).sum::<f64>() - seen.queued;
+    let changing = seen.late.iter().map(|part| part.weight).sum::<f64>();
 
     let mut cost;
-    if lead >= LEAST_LEAD && extra >= (lead / 4.0).max(cast.noise(0.5)) && lead >= 0.6 * changing {
+    if lead >= LEAST_LEAD && works_more && lead >= 0.6 * changing {
         let cause = Cause::SteadyRank { ranks: members, extra_per_step: None };
         let parts = excess(cast, &costs[last], &others);
         cost = others;
@@ -90,7 +86,8 @@ pub fn cost(cast: &Cast, moments: &Moments, team: &[ThreadId], costs: &[Rc<Cost>
         let often = late.iter().take_while(|it| it.1 >= late[0].1 / 4.0);
         let cause =
             Cause::ChangingRank { ranks: members, late: often.filter_map(|it| cast.process(it.0).rank).collect() };
-        let (mut meetings, mut own): (Cost, Cost) = mean(costs.iter()).into_iter().partition(|it| is_meeting(it.state));
+        let (mut meetings, mut own): (Cost, Cost) =
+            mean(costs.iter()).into_iter().partition(|it| it.state.is_meeting());
         let together = seen.together.min(1.0 - changing);
         rescale(&mut meetings, changing + together);
         rescale(&mut own, 1.0 - changing - together);
@@ -112,9 +109,9 @@ fn mean<'a>(costs: impl Iterator<Item = &'a Rc<Cost>>) -> Cost {
 /// Puts this much of the meetings down to the latecomers.
 fn blame(cost: &mut Cost, share: f64, lateness: Lateness) {
     let behind = Behind::Latecomers(Rc::new(lateness));
-    let part = (share / total(cost.iter().filter(|item| is_meeting(item.state))).max(f64::MIN_POSITIVE)).min(1.0);
+    let part = (share / total(cost.iter().filter(|item| item.state.is_meeting())).max(f64::MIN_POSITIVE)).min(1.0);
     for index in 0..cost.len() {
-        if is_meeting(cost[index].state) {
+        if cost[index].state.is_meeting() {
             cost.push(Item { behind: behind.clone(), ..cost[index].scaled(part) });
             cost[index].part.weight *= 1.0 - part;
         }
@@ -127,7 +124,7 @@ fn settle(cast: &Cast, team: &[ThreadId], mut cost: Cost, together: f64) -> Cost
         |item: &Item| matches!((item.state, &item.behind), (State::Collective | State::Barrier, Behind::Nobody));
     let threads = team.iter().flat_map(|&id| &cast.threads[cast.family(id)]).map(|&id| cast.member(id));
     let awake = |member: &super::cast::Member| {
-        let is_in = |stack| member.post == Some(Meaning::Helper) || is_meeting(cast.state(stack));
+        let is_in = |stack| member.post == Some(Meaning::Helper) || cast.state(stack).is_meeting();
         let parts = member.parts.iter().filter(|part| is_in(part.stack) && !cast.states.of(part.stack).is_blocked);
         parts.map(|part| part.weight).sum::<f64>()
     };
@@ -149,71 +146,14 @@ fn settle(cast: &Cast, team: &[ThreadId], mut cost: Cost, together: f64) -> Cost
 fn excess(cast: &Cast, straggler: &Cost, others: &Cost) -> Vec<Part> {
     let key = |item: &Item| cast.states.of(item.part.stack).path();
     let by_path = |cost: &Cost| -> FxHashMap<StackId, f64> {
-        summed(cost.iter().filter(|item| !is_meeting(item.state)).map(|item| (key(item), item.part.weight)))
+        summed(cost.iter().filter(|item| !item.state.is_meeting()).map(|item| (key(item), item.part.weight)))
             .into_iter()
             .collect()
     };
     let (ours, theirs) = (by_path(straggler), by_path(others));
     let part = |item: &Item| {
         let usual = theirs.get(&key(item)).unwrap_or(&0.0) / ours.get(&key(item))?.max(f64::MIN_POSITIVE);
-        (usual < 1.0 && !is_meeting(item.state)).then(|| item.scaled(1.0 - usual).part)
+        (usual < 1.0 && !item.state.is_meeting()).then(|| item.scaled(1.0 - usual).part)
     };
     straggler.iter().filter_map(part).collect()
-}
-
-/// What shows when the members are compared moment by moment. The weights are shares of the time.
-#[derive(Default)]
-struct Seen {
-    /// What members did while others waited for them.
-    late: Vec<Part>,
-    /// As much lateness as comes of queueing for a processor before anyone waits.
-    queued: f64,
-    /// All were in the meeting.
-    together: f64,
-}
-
-impl Seen {
-    fn of(cast: &Cast, moments: &Moments, team: &[ThreadId]) -> Self {
-        let mut seen = Self::default();
-        let lives = || team.iter().map(|&id| moments.of(id)).map(|spans| Some(spans.first()?.start..spans.last()?.end));
-        let Some(lives) = lives().collect::<Option<Vec<_>>>() else { return seen };
-        let start = lives.iter().map(|life| life.start).fold(f64::MIN, f64::max);
-        let end = lives.iter().map(|life| life.end).fold(f64::MAX, f64::min);
-        let ticks = (((end - start) / cast.period) as usize).min(MOST_LOOKUPS / team.len());
-        let (members, tick) = (team.len() as f64, 1.0 / ticks.max(1) as f64);
-        let (mut runs, mut all_in) = (vec![Vec::<Part>::new(); team.len()], 0);
-        // One step past the end closes the runs.
-        for index in 0..=ticks {
-            let time = start + (index as f64 + 0.5) * cast.period;
-            let stacks: Vec<_> = team.iter().map(|&id| moments.at(id, time).filter(|_| index < ticks)).collect();
-            let count = |test: &dyn Fn(State) -> bool| {
-                stacks.iter().flatten().filter(|&&it| test(cast.state(it))).count() as f64
-            };
-            let waiting = count(&is_meeting);
-            if waiting == 0.0 {
-                seen.queued += tick * count(&|state| state == State::Queued) * (members - 1.0) / members;
-            }
-            if waiting == members {
-                all_in += 1;
-            } else if let ticks @ SHORTEST_RUN.. = std::mem::take(&mut all_in) {
-                seen.together += tick * ticks as f64;
-            }
-            for ((&thread, stack), run) in team.iter().zip(stacks.iter().copied()).zip(&mut runs) {
-                match stack.filter(|&stack| waiting > 0.0 && !is_meeting(cast.state(stack))) {
-                    Some(stack) => {
-                        run.push(Part { thread, stack, weight: tick * waiting / (members - 1.0) / (members - waiting) })
-                    }
-                    None if run.len() >= SHORTEST_RUN => seen.late.append(run),
-                    None => run.clear(),
-                }
-            }
-        }
-        // A latecomer that mostly queues is no straggler.
-        let queueing: f64 =
-            seen.late.iter().filter(|it| cast.state(it.stack) == State::Queued).map(|it| it.weight).sum();
-        if queueing > 0.75 * seen.late.iter().map(|part| part.weight).sum::<f64>() {
-            seen.late.clear();
-        }
-        seen
-    }
 }

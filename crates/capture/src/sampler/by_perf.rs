@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use sys::bpf::copier::Copier;
 use sys::descriptors;
 use sys::perf::sampling::{Sampling, now};
@@ -12,7 +12,8 @@ use sys::proc::{Dir, Stat};
 use unwind::arch::PERF_REGISTER_MASK;
 
 use super::copies::{self, Copies};
-use super::event::{Change, Event, Seen, State};
+use super::event::{Change, Event, IN_THE_KERNEL, Seen, State};
+use super::look::Thread;
 use super::records::{Format, Stamp};
 use super::watched::{PRIVILEGED, Watched};
 
@@ -24,7 +25,8 @@ const MOST_PASSES: usize = 4;
 /// The inode of the machine's first pid namespace, whose ids are those that BPF sees.
 const FIRST_PID_NAMESPACE: &str = "pid:[4026531836]";
 const SPARE_DESCRIPTORS: usize = 48;
-const IN_THE_KERNEL: &str = "[in the kernel]";
+/// The ledger pays for dropped samples a few periods late.
+const MOST_IN_KERNEL: usize = 8;
 
 pub struct ByPerf {
     sampling: Sampling,
@@ -44,6 +46,8 @@ pub struct ByPerf {
     samples: u64,
     /// How long threads ran between their last sample, or their start, and their exit.
     unsampled_ns: u64,
+    /// The Python threads that are on a processor, where samples in the kernel are dropped and wall time counts.
+    timed: FxHashSet<u32>,
 }
 
 impl ByPerf {
@@ -67,6 +71,7 @@ impl ByPerf {
             ended: Vec::new(),
             samples: 0,
             unsampled_ns: 0,
+            timed: FxHashSet::default(),
         };
         source.hint_at_pythons(watched);
         let pids: Vec<u32> = watched.processes.keys().copied().collect();
@@ -148,7 +153,11 @@ impl ByPerf {
     }
 
     pub fn sleep(&self, watched: &Watched, at_most: Duration) {
-        let timeout = at_most.min(LONGEST_SLEEP);
+        let overdue =
+            self.timed.iter().filter_map(|tid| watched.threads.get(tid)?.timers.overdue_ns(watched.period_ns));
+        let until_overdue =
+            overdue.min().map_or(Duration::MAX, |time_ns| Duration::from_nanos(time_ns.saturating_sub(now())));
+        let timeout = at_most.min(LONGEST_SLEEP).min(until_overdue);
         match &self.copies {
             Some(copies) => sys::perf::wait(self.sampling.rings().chain([copies.copier.as_fd()]), timeout),
             // These rings wake us at each sample, which only Python needs.
@@ -182,6 +191,7 @@ impl ByPerf {
             }
         }
         self.pending = pending;
+        self.look_for_dropped(watched, horizon_ns);
         self.check_ended(watched);
         self.hint_at_pythons(watched);
         if horizon_ns >= self.next_check_ns {
@@ -191,6 +201,35 @@ impl ByPerf {
                 recover(watched);
             }
         }
+    }
+
+    fn look_for_dropped(&mut self, watched: &mut Watched, now_ns: u64) {
+        self.timed.retain(|&tid| {
+            let Some(thread) = watched.threads.get_mut(&tid) else { return false };
+            if thread.timers.take_dropped(now_ns, watched.period_ns)
+                && let Some(stack) =
+                    watched.processes.get_mut(&thread.pid).and_then(|it| thread.python_after(tid, it, now()))
+            {
+                thread.in_kernel.truncate(MOST_IN_KERNEL);
+                thread.in_kernel.push_back(stack);
+            }
+            thread.ledger.state == State::Running
+        });
+    }
+
+    /// `state` is absent for a sample.
+    fn follow_timer(&mut self, watched: &mut Watched, cpu: u32, event: &Event, state: Option<State>) {
+        let is_python = || watched.processes.get(&event.pid).is_some_and(|process| process.python.is_some());
+        if self.sees_kernel() || !watched.wall || !is_python() {
+            return;
+        }
+        let Some(Thread { timers, .. }) = watched.threads.get_mut(&event.tid) else { return };
+        match state {
+            None => timers.fire(cpu, event.time_ns),
+            Some(State::Running) => timers.enter(cpu, event.time_ns),
+            Some(_) => return timers.leave(event.time_ns, watched.period_ns),
+        }
+        self.timed.insert(event.tid);
     }
 
     fn check_ended(&mut self, watched: &mut Watched) {
@@ -216,6 +255,11 @@ impl ByPerf {
 
     fn apply(&mut self, watched: &mut Watched, cpu: u32, mut event: Event) {
         let Event { time_ns, pid, tid, .. } = event;
+        match event.change {
+            Change::Switched(state) => self.follow_timer(watched, cpu, &event, Some(state)),
+            Change::Sampled(_) => self.follow_timer(watched, cpu, &event, None),
+            _ => {}
+        }
         match &mut event.change {
             Change::Switched(state) => return watched.switch(tid, *state, time_ns),
             Change::Exited => {
@@ -283,8 +327,13 @@ impl ByPerf {
             if self.sees_kernel() {
                 // A timer that comes late, as when a hypervisor has held the processor, fires only once.
                 seen.weight += if self.has_lost_records { 0 } else { missed };
-            } else if missed > 0 {
-                watched.events.push(Event { time_ns, pid, tid, change: Change::Unseen(missed, IN_THE_KERNEL) });
+            } else {
+                let read = thread.in_kernel.len().min(missed as usize);
+                let seen = |python| Seen { weight: 1, python: Some(python), is_in_kernel: true, ..Seen::default() };
+                let changes = thread.in_kernel.drain(..read).map(|python| Change::Sampled(seen(python).into()));
+                let unread = Some(missed - read as u64).filter(|&unread| unread > 0);
+                let changes = changes.chain(unread.map(|unread| Change::Unseen(unread, IN_THE_KERNEL)));
+                watched.events.extend(changes.map(|change| Event { time_ns, pid, tid, change }));
             }
         }
     }
@@ -343,7 +392,7 @@ fn recover(watched: &mut Watched) {
 }
 
 fn read_states(watched: &mut Watched) {
-    let state = |(&tid, thread): (&u32, &mut super::look::Thread)| {
+    let state = |(&tid, thread): (&u32, &mut Thread)| {
         let is_running = thread.handle(tid)?.dir.stat().ok()?.state == 'R';
         Some((tid, if is_running { State::Running } else { State::Blocked }))
     };

@@ -9,6 +9,8 @@ use unwind::Registers;
 
 use crate::space::Live;
 
+pub const IN_THE_KERNEL: &str = "[in the kernel]";
+
 pub struct Event {
     pub time_ns: u64,
     pub pid: u32,
@@ -49,8 +51,9 @@ pub enum Change {
     LeftOut(String),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum State {
+    #[default]
     Running,
     /// Ready to run, and without a processor.
     Queued,
@@ -69,6 +72,8 @@ pub struct Seen {
     pub user: Vec<u64>,
     pub kernel: Vec<u64>,
     pub python: Option<PythonStack>,
+    /// It was in the kernel, and so has no native frames.
+    pub is_in_kernel: bool,
     /// What a blocked thread waits on.
     pub wait: Option<Name>,
     pub syscall: Option<Syscall>,

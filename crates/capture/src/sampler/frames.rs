@@ -89,6 +89,9 @@ impl Namer {
             note(match walk.stop {
                 _ if by_frame_pointers => format!("the frame pointers end in {module}, or it has none").into(),
                 Stop::Unreadable(_) => limits.short_copy.into(),
+                Stop::NoRegisters if seen.is_in_kernel => {
+                    "without privilege, time in the kernel has only Python frames".into()
+                }
                 Stop::NoRegisters => walk.stop.to_string().into(),
                 Stop::NoUnwindData => format!("{module} has no unwind data for a function").into(),
                 Stop::NotCode(_) => format!("a return address in {module} is not code").into(),

@@ -5,6 +5,7 @@
 
 use super::event::State;
 
+#[derive(Default)]
 pub struct Ledger {
     pub state: State,
     period_ns: u64,

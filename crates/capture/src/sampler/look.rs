@@ -1,5 +1,6 @@
 //! Reading one thread from outside. Only copying happens here; the unwinding comes later, on another thread.
 
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use unwind::arch::RED_ZONE;
 use super::event::{PythonStack, Seen, StackCopy};
 use super::ledger::Ledger;
 use super::python_reader::PythonReader;
+use super::timers::Timers;
 use crate::dump::calls;
 use crate::space::Live;
 
@@ -40,6 +42,7 @@ pub struct Process {
     pub recent: Vec<(u32, u64)>,
 }
 
+#[derive(Default)]
 pub struct Thread {
     pub pid: u32,
     pub name: Name,
@@ -51,6 +54,9 @@ pub struct Thread {
     pub schedule: Option<Schedule>,
     /// For each processor, the perf event that is listened to.
     pub perf_events: Vec<(u32, u64)>,
+    pub timers: Timers,
+    /// The Python frames that were read when samples were dropped, the oldest first.
+    pub in_kernel: VecDeque<PythonStack>,
     pub last_chain: Chain,
     /// What its last wait that was seen was for, and when that was.
     pub awaits: On,
@@ -103,22 +109,7 @@ impl Handle {
 
 impl Thread {
     pub fn new(pid: u32, name: Name, ledger: Ledger) -> Self {
-        let (is_wait_known, handle, schedule, perf_events, last_chain, awaits, seen_ns, wakes, queued_ns) =
-            Default::default();
-        Self {
-            pid,
-            name,
-            ledger,
-            is_wait_known,
-            handle,
-            schedule,
-            perf_events,
-            last_chain,
-            awaits,
-            seen_ns,
-            wakes,
-            queued_ns,
-        }
+        Self { pid, name, ledger, ..Self::default() }
     }
 
     pub fn handle(&mut self, tid: u32) -> Option<&mut Handle> {

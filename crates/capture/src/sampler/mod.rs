@@ -23,6 +23,7 @@ pub mod perf_data;
 mod python_reader;
 mod recorder;
 mod records;
+mod timers;
 mod watched;
 
 use std::cell::LazyCell;

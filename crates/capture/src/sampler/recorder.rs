@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use sys::proc::Mapping;
 
 use super::entry;
-use super::event::{Change, Event, Seen};
+use super::event::{Change, Event, IN_THE_KERNEL, Seen};
 use super::frames::{Limits, Namer};
 use super::kernel::KernelNames;
 use super::watched::QUEUED;
@@ -406,10 +406,17 @@ impl<W: Write> Recorder<W> {
             }
         }
         let mut stack = self.push_kernel_frames(user, &seen.kernel);
+        if seen.is_in_kernel {
+            stack = self.writer.stacks.push(stack, &Location::new(Kind::Marker, IN_THE_KERNEL));
+        }
         if let Some(wait) = &seen.wait {
             let mut awaiting = seen.awaiting.clone();
             if let Some((awaiting, address)) = awaiting.as_mut().zip(seen.variable) {
-                awaiting.name = self.process(pid).namer.variable_at(address);
+                let name = self.process(pid).namer.variable_at(address);
+                // A condition variable has several words, and its waiters use them in turn.
+                let whole =
+                    name.as_deref().filter(|_| awaiting.on != On::Lock).and_then(|name| name.rsplit_once("+0x"));
+                awaiting.name = whole.map(|(whole, _)| whole.into()).or(name);
             }
             let mut push = |awaiting: Option<Awaiting>| {
                 let location = Location { awaiting: awaiting.map(Arc::new), ..Location::new(Kind::Wait, wait.clone()) };
