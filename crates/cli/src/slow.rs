@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
-use analysis::slow::{Slowness, Steps};
+use analysis::slow::Steps;
 use analysis::why::{Diagnosis, Unhindered, Verdict};
 use capture::dump::{Dumper, Options, Target};
 use capture::sampler::{self, Sampler, Targets};
@@ -122,10 +122,6 @@ pub fn snapshot_of(bytes: &[u8]) -> anyhow::Result<Snapshot> {
     Ok(Snapshot { processes: vec![first], ..Snapshot::default() })
 }
 
-pub fn of_profile(profile: &Profile) -> Option<Slowness> {
-    analysis::slow::analyse(profile, runtimes::meaning)
-}
-
 /// The verdict, with the bottlenecks of a job that moves.
 pub fn diagnose(snapshot: &Snapshot) -> Diagnosis<'_> {
     let mut diagnosis = analysis::why::diagnose(runtimes::explain(snapshot));
@@ -134,7 +130,7 @@ pub fn diagnose(snapshot: &Snapshot) -> Diagnosis<'_> {
         return diagnosis;
     }
     let Some(profile) = enclosed_profile(snapshot) else { return diagnosis };
-    diagnosis.slow = of_profile(&profile).map(|mut slow| {
+    diagnosis.slow = analysis::slow::analyse(&profile, runtimes::LEXICON.meaning).map(|mut slow| {
         let logs = diagnosis.graph.families.iter().filter_map(|family| family.log.as_ref());
         let collectives = logs.map(|log| log.called_in_watch).filter(|&count| count > 0).min();
         if let (None, Some(count), Some(over)) =

@@ -57,6 +57,7 @@ pub struct Lexicon {
     pub frame: fn(&Process, &Frame) -> Role,
     pub kernel_function: fn(&str) -> Role,
     pub location: fn(&Location) -> Sampled,
+    pub meaning: fn(&Location) -> Option<crate::meaning::Meaning>,
 }
 
 /// Works a value out once for each stack, of which the threads of a large job share few.

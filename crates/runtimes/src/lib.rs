@@ -37,11 +37,8 @@ pub const LEXICON: facts::Lexicon = facts::Lexicon {
     frame: |process, frame| ALL.role(process, frame),
     kernel_function: kernel::role_of_function,
     location: |location| ALL.sampled(location),
+    meaning: |location| ALL.meaning(location),
 };
-
-pub fn meaning(location: &model::profile::Location) -> Option<facts::Meaning> {
-    ALL.meaning(location)
-}
 
 pub fn explain(snapshot: &model::Snapshot) -> facts::Facts<'_> {
     ALL.explain(facts::Facts::bare(snapshot, LEXICON))

@@ -24,9 +24,12 @@ const LEAST_MAJOR_FAULTS_PER_SECOND: f64 = 20.0;
 /// A device that is kept fed still shows gaps between steps.
 const LEAST_IDLE_DEVICE: f64 = 0.15;
 
-/// Nothing unless the profile is of wall time, from our own recorder.
+/// Nothing unless the profile is of wall time, from our own recorder, and has all its threads.
 pub fn analyse(profile: &Profile, meanings: Meanings) -> Option<Slowness> {
-    let is_recording = profile.measure.subject == WALL_TIME && profile.started_at_ms > 0;
+    let is_recording = profile.measure.subject == WALL_TIME
+        && profile.started_at_ms > 0
+        && !profile.quality.is_imported
+        && !profile.is_excerpt;
     let seconds_per_weight =
         profile.measure.nanoseconds().filter(|_| is_recording && profile.span_us() > 0)? as f64 / 1e9;
     let cast = Cast::new(profile, meanings, seconds_per_weight);

@@ -9,8 +9,12 @@ use super::diagnosis::{Diagnosis, diagnose};
 use super::verdict::Verdict;
 use crate::motion::Activity;
 
-const LEXICON: Lexicon =
-    Lexicon { frame: |_, _| Role::Own, kernel_function: |_| Role::Plumbing, location: |_| Sampled::Other };
+const LEXICON: Lexicon = Lexicon {
+    frame: |_, _| Role::Own,
+    kernel_function: |_| Role::Plumbing,
+    location: |_| Sampled::Other,
+    meaning: |_| None,
+};
 const WATCH: Watch = Watch { looks: 10, duration_ms: 1000, turnover: false };
 
 type Edit<T> = Box<dyn Fn(&mut T)>;

@@ -30,7 +30,7 @@ const KEY_PATIENCE: Duration = Duration::from_millis(100);
 #[command(after_help = "\
 Examples:
   stallscope top 4242                the functions that use its CPU
-  stallscope top 4242 --mode wall    with the time that its threads wait")]
+  stallscope top 4242 --mode wall    its bottlenecks, and the time that its threads wait")]
 pub struct Arguments {
     #[command(flatten)]
     given: Given,

@@ -25,6 +25,8 @@ pub struct Screen {
     title: String,
     facts: String,
     notice: Option<String>,
+    /// A title, and then rows and notes.
+    bottlenecks: Vec<String>,
     view: usize,
     by_total: bool,
     is_frozen: bool,
@@ -46,7 +48,8 @@ impl Screen {
             self.title = words::title(profile);
             self.facts = format!("{}; {completeness}", words::extent(profile));
             self.notice = profile.quality.notices.last().cloned();
-            self.tree = Some(CallTree::new(profile, None, false, runtimes::LEXICON));
+            let tree = self.tree.insert(CallTree::new(profile, None, false, runtimes::LEXICON));
+            self.bottlenecks = report::slow::of(profile, tree).iter().flat_map(report::slow::lines).collect();
         }
     }
 
@@ -83,6 +86,14 @@ impl Screen {
         let mut heading = vec![Line::from(safe(&self.title)).bold(), Line::from(safe(&self.facts))];
         heading.extend(self.notice.as_deref().map(|notice| Line::from(safe(notice)).yellow()));
         let area = frame.area();
+        let bottlenecks = self.bottlenecks.iter().map(|line| Line::from(safe(line))).enumerate();
+        // They take at most a third of the screen.
+        let mut room = usize::from(area.height / 3);
+        for (place, line) in bottlenecks {
+            let Some(left) = room.checked_sub(line.width().div_ceil(area.width.max(1).into())) else { break };
+            room = left;
+            heading.push(if place == 0 { line.bold() } else { line });
+        }
         if area.width < SMALLEST.width || area.height < SMALLEST.height {
             return frame.render_widget(Paragraph::new("The terminal is too small. q quits."), area);
         }

@@ -70,3 +70,18 @@ fn a_job_that_hangs_is_not_sampled() {
     let answer = json(&mut stallscope(&["why", "--json", &target.pid()]));
     assert!(answer["verdict"] == "deadlock" && answer["sampling"].is_null(), "{answer}");
 }
+
+#[test]
+fn the_same_heads_a_report_and_stands_in_top() {
+    let case = Case::start("back_off.py");
+    let file = record(&case, "wall");
+    let (answer, text) =
+        (json(stallscope(&["report", "--json"]).arg(&file)), succeed(stallscope(&["report"]).arg(&file)));
+    case.judge(&answer, &text);
+    assert_eq!(answer["bottlenecks"], json(stallscope(&["why", "--json"]).arg(&file))["bottlenecks"]);
+    assert!(text.find("\nSlow: ").is_some_and(|at| Some(at) < text.find("hot paths")), "{text}");
+    assert!(json(stallscope(&["report", "--json"]).arg(record(&case, "cpu")))["sampling"].is_null());
+
+    let window = json(&mut stallscope(&["top", "--json", "--mode=wall", "--duration=2s", &case.target.pid()]));
+    case.judge(&window, &window["bottlenecks"].to_string());
+}

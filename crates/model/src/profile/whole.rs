@@ -35,6 +35,8 @@ pub struct Profile {
     pub window: Range<u64>,
     pub quality: Quality,
     pub gauges: Vec<Gauge>,
+    /// Some threads were dropped.
+    pub is_excerpt: bool,
     totals: FxHashMap<(ThreadId, StackId), u64>,
     total: u64,
     timeline: Timeline,
@@ -53,6 +55,7 @@ impl Profile {
             window: ALL_TIME,
             quality: Quality::default(),
             gauges: Vec::new(),
+            is_excerpt: false,
             totals: FxHashMap::default(),
             total: 0,
             timeline: Timeline::default(),
@@ -148,6 +151,7 @@ impl Profile {
 
     /// Drops the weight of every other thread.
     pub fn keep_threads(&mut self, keep: impl Fn(ThreadId) -> bool) {
+        self.is_excerpt = true;
         self.totals.retain(|&(thread, _), _| keep(thread));
         self.total = self.totals.values().sum();
         self.timeline.retain(|sample| keep(sample.thread));

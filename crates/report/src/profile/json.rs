@@ -27,6 +27,8 @@ pub struct Document<'a> {
     functions: Vec<Function<'a>>,
     ranks: Vec<Value>,
     straggler: Option<Value>,
+    #[serde(flatten)]
+    slow: crate::slow::Fields,
     gaps: &'a BTreeMap<String, u64>,
     notices: &'a [String],
 }
@@ -116,6 +118,7 @@ impl<'a> Document<'a> {
             functions: functions.collect(),
             ranks: times.collect(),
             straggler: ranks.as_ref().and_then(|ranks| straggler(profile, tree, ranks)),
+            slow: crate::slow::Fields::new(crate::slow::of(profile, tree).as_ref()),
             gaps: &quality.gaps,
             notices: &quality.notices,
         }

@@ -28,7 +28,11 @@ pub fn write(out: &mut dyn Write, profile: &Profile, tree: &CallTree) -> io::Res
     for gap in words::gaps(&profile.quality) {
         writeln!(out, "  {FAINT}{}{FAINT:#}", Text(&gap))?;
     }
-    if let Some(ranks) = Ranks::compare(profile, tree) {
+    let slow = crate::slow::of(profile, tree);
+    slow.iter().try_for_each(|slow| writeln!(out).and_then(|()| crate::slow::write(slow, out)))?;
+    // Totals do not show a straggler that changes from step to step.
+    let agrees = |ranks: &Ranks| ranks.straggler.is_some() || !crate::slow::has_straggler(slow.as_ref());
+    if let Some(ranks) = Ranks::compare(profile, tree).filter(agrees) {
         write_ranks(out, profile, tree, &ranks)?;
     }
     if tree.has_base() {

@@ -71,8 +71,8 @@ pub fn without_bottleneck(slow: &Slowness) -> String {
     let span = duration(slow.sampled);
     match (slow.has_run, slow.bottlenecks.is_empty()) {
         (false, _) => format!("no thread ran in {span}, and a recording cannot tell whether that is idle or stuck"),
-        (true, true) => format!("no bottleneck stands out from the noise in {span}"),
-        (true, false) => format!("no bottleneck but computing stands out from the noise in {span}"),
+        (true, true) => format!("nothing stands out from the noise in {span}"),
+        (true, false) => format!("nothing but computing stands out from the noise in {span}"),
     }
 }
 

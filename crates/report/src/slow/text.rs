@@ -4,16 +4,14 @@ use std::io::{self, Write};
 
 use analysis::slow::{Kind, Slowness};
 
-use super::sentences::{headline, name, notes, percent, sentence};
+use super::profile::title;
+use super::sentences::{name, notes, percent, sentence};
 use crate::terminal::{CALM, CAUTION, FAINT, STRONG, Text};
 
 /// With a headline of their own.
 pub fn write(slow: &Slowness, out: &mut dyn Write) -> io::Result<()> {
-    match headline(slow) {
-        Some(headline) => writeln!(out, "{CAUTION}Slow:{CAUTION:#} {STRONG}{}{STRONG:#}", Text(&headline))?,
-        None if slow.bottlenecks.is_empty() => writeln!(out, "No bottleneck stands out from the noise.")?,
-        None => writeln!(out, "{CALM}No bottleneck but computing stands out from the noise.{CALM:#}")?,
-    }
+    let style = if slow.worst().is_some() { CAUTION.bold() } else { CALM };
+    writeln!(out, "{style}{}{style:#}", Text(&title(slow)))?;
     write_rows(slow, out)
 }
 

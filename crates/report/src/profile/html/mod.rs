@@ -79,10 +79,13 @@ fn data(profile: &Profile, base: Option<&Profile>, by_function: &CallTree) -> Ve
     let vanished = if base.is_some() { tree.vanished() } else { Vec::new() };
     // What matters of work on a device, or of memory, is the line that asked for it.
     let opens_with_lines = measure.unit == Unit::Bytes || tree.labels.iter().any(|label| label.kind == Some(Kind::Gpu));
+    let slow = crate::slow::of(profile, by_function);
+    let ranks = ranks.filter(|ranks| ranks.straggler.is_some() || !crate::slow::has_straggler(slow.as_ref()));
+    let of_ranks = ranks.map(|ranks| words::verdict(profile, by_function, &ranks));
     let header = json!({
         "facts": facts.into_iter().flatten().collect::<Vec<_>>().join("; "),
         "caveats": ([words::gaps(&profile.quality), notices].concat()),
-        "verdict": ranks.map(|ranks| words::verdict(profile, by_function, &ranks)).unwrap_or_default(),
+        "verdict": slow.iter().flat_map(crate::slow::lines).chain(of_ranks.into_iter().flatten()).collect::<Vec<_>>(),
         "measure": {
             "unit": measure.unit,
             "subject": measure.subject,
