@@ -6,6 +6,7 @@ use std::rc::Rc;
 use model::{Process, Stack, Thread};
 
 use crate::operation::Operation;
+use crate::trouble::{Handler, Rut, Trap};
 use crate::wait::Wait;
 
 /// A place among the actors.
@@ -31,6 +32,19 @@ pub struct Actor<'a> {
     pub wait: Option<Wait<'a>>,
     pub call: Option<Call>,
     pub device: Option<Device<'a>>,
+    /// Most actors have none, and a job has very many actors.
+    pub trouble: Option<Box<Trouble<'a>>>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Trouble<'a> {
+    pub trap: Option<Trap<'a>>,
+    pub handler: Option<Handler>,
+    pub rut: Option<Rut>,
+    /// What usually helps if this wait is part of a hang.
+    pub cure: Option<&'static str>,
+    /// The same, if it is part of a cycle.
+    pub cycle_cure: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +53,10 @@ pub enum Kind<'a> {
     Task {
         scheduler: &'static str,
         name: &'a str,
+        /// Its program ends when it does.
+        is_main: bool,
+        /// It was in the same wait at the start of a watch and at its end.
+        has_stayed: bool,
     },
     /// A rank's unfinished operations, where no thread is seen to wait for them.
     Queue,
@@ -133,6 +151,7 @@ impl<'a> Actor<'a> {
             wait: None,
             call: None,
             device: None,
+            trouble: None,
             process,
             family,
             thread,
@@ -141,6 +160,23 @@ impl<'a> Actor<'a> {
 
     pub fn is_main(&self) -> bool {
         self.thread.tid == self.process.pid
+    }
+
+    pub fn trouble(&self) -> Trouble<'a> {
+        self.trouble.as_deref().copied().unwrap_or_default()
+    }
+
+    pub fn trouble_mut(&mut self) -> &mut Trouble<'a> {
+        self.trouble.get_or_insert_default()
+    }
+
+    /// Whether it is the thread or the task that the rest of its program is there for.
+    pub fn leads(&self) -> bool {
+        if let Kind::Task { is_main, .. } = self.kind { is_main } else { self.is_main() }
+    }
+
+    pub fn is_task(&self) -> bool {
+        matches!(self.kind, Kind::Task { .. })
     }
 
     pub fn has_exited(&self) -> bool {

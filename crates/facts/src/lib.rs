@@ -6,12 +6,14 @@ mod members;
 mod operation;
 mod role;
 mod sheet;
+mod trouble;
 mod wait;
 
-pub use actor::{Actor, Call, Device, Id, Kind, Listens, Pose, Purpose, What};
+pub use actor::{Actor, Call, Device, Id, Kind, Listens, Pose, Purpose, Trouble, What};
 pub use meaning::{Meaning, Purport, Rest};
 pub use members::Members;
 pub use operation::{Group, Leg, Log, Operation, Reached, Shape};
 pub use role::{ByStack, Lexicon, Role, Roles, Sampled};
 pub use sheet::{Facts, Family, Pool};
-pub use wait::{Nature, Party, Reach, Resource, Retries, Urgency, Wait};
+pub use trouble::{Handler, Loss, Rut, Trap};
+pub use wait::{BySignal, Nature, Party, Reach, Resource, Retries, Urgency, Wait};

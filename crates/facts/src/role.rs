@@ -17,7 +17,7 @@ pub enum Role {
     Standard,
     /// Native code that a wait passes through, and that is never where the program went wrong.
     Plumbing,
-    /// The same, but compiled into the program, where its variables may be the program's.
+    /// The same, but compiled into the program or running its work, so that its variables may be the program's.
     Template,
     /// A call that may spin while it waits, so that each look finds another place inside it.
     Waiting,

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use model::Snapshot;
+use model::{Death, Snapshot};
 
 use crate::actor::{Actor, Id};
 use crate::operation::Log;
@@ -35,6 +35,14 @@ pub struct Family {
     /// The library by which its device meets those of the other ranks.
     pub device_backend: Option<&'static str>,
     pub log: Option<Box<Log>>,
+    /// During the watch, tasks of it began, ended or went on to other lines.
+    pub have_tasks_moved: bool,
+    /// Whether it has a signal handler that could end a wait, if that is known.
+    pub has_handlers: Option<bool>,
+    /// Its children that are known to have failed.
+    pub deaths: Vec<Death>,
+    /// The threads that [`Reach::Few`](crate::Reach::Few) stands for.
+    pub few: Vec<Id>,
     /// What limits the facts, in words for the user.
     pub notices: Vec<String>,
 }

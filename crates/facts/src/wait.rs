@@ -13,6 +13,8 @@ pub enum Nature {
     Output,
     /// The end of a thread, a process or a piece of work.
     Completion,
+    /// A server's answer to a request.
+    Reply,
     /// Data from a channel: work for a worker, and a result for anyone else.
     Input,
     /// A step that only the program's other threads can take.
@@ -36,7 +38,7 @@ impl Nature {
     pub fn urgency(self) -> Urgency {
         match self {
             Self::Lock | Self::Latch | Self::Delivery | Self::Output => Urgency::Prompt,
-            Self::Completion => Urgency::Completion,
+            Self::Completion | Self::Reply => Urgency::Completion,
             Self::Input | Self::Handover | Self::Signal => Urgency::Work,
         }
     }
@@ -59,6 +61,8 @@ pub enum Party<'a> {
     /// Any thread of this pid.
     Process(u32),
     HolderOf(Resource<'a>),
+    /// By its place among the actors.
+    Actor(usize),
     /// A thread that has exited, or that a fork left behind; with its tid where that is known.
     Gone(Option<u32>),
     /// A client, a terminal, a timer, or a process that was not read.
@@ -71,7 +75,20 @@ pub enum Reach {
     Process,
     /// Any process that shares memory with the waiter.
     Job,
+    /// Only its process's threads that themselves wait without end, and those that run foreign code. The others have
+    /// no way to get at what it waits on.
+    Few,
     Anyone,
+}
+
+/// Whether a signal may be what a wait is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BySignal {
+    /// The wait may be a program's way to rest until it is killed.
+    Maybe,
+    /// Only a handler that the program has installed could end it.
+    ThroughHandler,
+    Never,
 }
 
 /// Why a waiter may wake and still be in the same wait.
@@ -96,6 +113,9 @@ pub struct Wait<'a> {
     pub needs_all: bool,
     pub reach: Reach,
     pub retries: Retries,
+    pub by_signal: BySignal,
+    /// It ends by itself, though no thread's system call shows that.
+    pub has_timeout: bool,
     pub is_inferred: bool,
 }
 
@@ -109,6 +129,8 @@ impl<'a> Wait<'a> {
             needs_all: false,
             reach: Reach::Process,
             retries: Retries::Never,
+            by_signal: BySignal::Maybe,
+            has_timeout: false,
             is_inferred: false,
         }
     }

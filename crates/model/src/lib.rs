@@ -20,7 +20,7 @@ pub use motion::{Motion, Watch};
 pub use runtime_record::RuntimeRecord;
 pub use snapshot::*;
 pub use track::{Asleep, Look, Scene, Track};
-pub use wait::{Blocker, Holder, Via, Wait};
+pub use wait::{Blocker, Connection, Holder, Traffic, Via, Wait};
 
 /// The `schema` field of every JSON document.
 pub const SCHEMA: u32 = 1;

@@ -87,6 +87,8 @@ pub enum Awaited {
     Future,
     /// A future that no worker has taken.
     QueuedFuture,
+    /// Several, in `wait` or `as_completed`.
+    Futures,
     /// A result from a `multiprocessing.Pool`.
     PoolResult,
     /// The lock of a module that another thread is importing.
@@ -110,6 +112,7 @@ impl Awaited {
             Self::QueuePut => "Queue.put",
             Self::QueueJoin => "Queue.join",
             Self::Future | Self::QueuedFuture => "Future.result",
+            Self::Futures => "futures.wait",
             Self::PoolResult => "AsyncResult.get",
             Self::Import => "import",
             Self::Batch => "DataLoader.__next__",
@@ -150,6 +153,9 @@ pub struct Worker {
 /// A suspended asyncio task.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Task {
+    /// The object's `id()`.
+    #[serde(default)]
+    pub id: u64,
     pub name: String,
     /// The await chain, innermost first.
     pub frames: Stack,

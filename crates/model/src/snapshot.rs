@@ -54,16 +54,39 @@ pub struct Process {
     /// Only some of its threads were asked for.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_excerpt: bool,
+    /// It was read only because the job waits for it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_outside: bool,
     /// The pids of its living children, read or not. Known only after a watch.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub children: Option<Vec<u32>>,
     /// The pids of children that have exited and were not yet waited for.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub exited_children: Vec<u32>,
+    /// The children among those that failed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub failed_children: Vec<Death>,
+    /// The pid that it has for itself, in a nested namespace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inner_pid: Option<u32>,
+    /// It was forked, and has not called `exec` since.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_forked: bool,
+    /// The signals that it has a handler for: bit 0 is signal 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub caught_signals: Option<u64>,
     /// In the order of reading: a watch reads each runtime at its start and at its end.
     #[serde(skip)]
     pub records: Vec<RuntimeRecord>,
     pub threads: Vec<Thread>,
+}
+
+/// A process that ended badly.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Death {
+    pub pid: u32,
+    /// Its exit status, or minus the signal that killed it.
+    pub status: i32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -80,6 +103,12 @@ pub struct Thread {
     pub end: End,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wait: Option<Wait>,
+    /// The signal whose native handler it is in, where that can be told.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signal: Option<u8>,
+    /// The inodes of the sockets that it waits on or has in its variables. Known only after a watch.
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pub sockets: Box<[u64]>,
     /// Absent after a single look, and in a snapshot of version 1.
     #[serde(skip)]
     pub track: Option<Box<Track>>,
@@ -121,6 +150,8 @@ impl Default for Thread {
             cpu_us: None,
             end: End::Stopped("not read".into()),
             wait: None,
+            signal: None,
+            sockets: Box::default(),
             track: None,
             motion: None,
             gpu_runtime: None,

@@ -15,6 +15,9 @@ pub struct Track {
     /// Many samples found it in one loop, with registers that do not change.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub spins: bool,
+    /// Whether the native call that its innermost Python frame made has returned. Absent if that was not watched for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub has_returned: Option<bool>,
 }
 
 /// Times and counts run from the thread's first look.

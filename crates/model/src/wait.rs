@@ -34,11 +34,52 @@ pub struct Blocker {
     /// It waits on a connection that it made to a server, and for no client or terminal.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub on_server: bool,
+    /// It is not queued for the lock, but sleeps with the lock's file in hand.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_retried: bool,
+    /// All that is outside are event counters, which a program keeps to wake itself.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_only_bells: bool,
+    /// Known after a watch, where it waits on just one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub connection: Option<Box<Connection>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Connection {
+    /// The inode of its other end, if that is on this host.
+    pub peer: Option<u64>,
+    /// It still stands in the queue of a listener on this host.
+    pub is_unaccepted: bool,
+    /// Only TCP tells.
+    pub traffic: Option<Traffic>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Traffic {
+    /// Bytes that the peer has not acknowledged, and bytes that came and were not read.
+    pub send_queue: u32,
+    pub receive_queue: u32,
+    /// Since the last byte of data each way. Absent if there has been none.
+    pub sent_ms_ago: Option<u32>,
+    pub received_ms_ago: Option<u32>,
+}
+
+impl Connection {
+    /// Whether the next word is the peer's. The kernel's clock is coarse, so a tie counts.
+    pub fn awaits_reply(&self) -> bool {
+        let has_asked =
+            |it: Traffic| it.sent_ms_ago.is_some_and(|sent| it.received_ms_ago.is_none_or(|got| sent <= got));
+        self.is_unaccepted || self.traffic.is_none_or(has_asked)
+    }
 }
 
 impl Blocker {
     pub fn new(via: Via) -> Self {
-        Self { via, name: None, holders: Vec::new(), on_server: false }
+        let (name, holders, connection) = Default::default();
+        Self { via, name, holders, connection, on_server: false, is_retried: false, has_only_bells: false }
     }
 }
 

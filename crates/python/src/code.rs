@@ -59,7 +59,7 @@ impl Frame {
         *self.code.function == *function && self.code.file.ends_with(file)
     }
 
-    pub(crate) fn is_standard_library(&self) -> bool {
+    pub fn is_standard_library(&self) -> bool {
         model::python::is_standard_library(&self.code.file)
     }
 }
@@ -103,7 +103,9 @@ impl Names {
         let minor = heap.layout.minor;
         let mut runs = Vec::new();
         let mut frames = Vec::new();
-        for link in &chain.links {
+        // From 3.15 on, every chain ends in a record inside the thread state.
+        let is_base = |link: &Link| minor >= 15 && link.mark >= OWNED_BY_C_STACK && !chain.is_cut();
+        for link in &chain.links[..chain.links.len() - usize::from(chain.links.last().is_some_and(is_base))] {
             let on_c_stack = minor >= 12 && link.mark >= OWNED_BY_C_STACK;
             if !on_c_stack {
                 let frame = self.frame(&heap, link)?;

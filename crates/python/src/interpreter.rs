@@ -18,10 +18,10 @@ const MOST_INTERPRETERS: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
-    #[error("Python {0} is not supported (3.8 to 3.14 are), so only native frames are shown")]
+    #[error("Python {0} is not supported (3.8 to 3.15 are), so only native frames are shown")]
     Unsupported(String),
     #[error(
-        "this Python is starting, exiting or of an unknown version (3.8 to 3.14 are supported), \
+        "this Python is starting, exiting or of an unknown version (3.8 to 3.15 are supported), \
          so only native frames are shown"
     )]
     Unrecognised,

@@ -4,10 +4,11 @@
 //! [`Chain`] of raw frames (or a sampler builds one from its own copy), [`Names`] turns that into [`Run`]s of named
 //! frames, and [`weave`] sets those among the native frames. A [`Surveyor`] reads what the threads wait for.
 
-mod asyncio;
 mod chain;
 mod code;
+mod containers;
 mod dict;
+mod generators;
 mod interpreter;
 mod layout;
 mod line_table;
@@ -16,8 +17,11 @@ mod locks;
 mod object;
 mod pages;
 mod pools;
+mod reach;
+mod signals;
 mod survey;
 mod surveyor;
+mod tasks;
 mod variables;
 mod waits;
 mod weave;
@@ -28,6 +32,8 @@ pub use interpreter::{Error, Interpreter, RUNTIME_SECTION, RUNTIME_SYMBOL, Threa
 pub use layout::{Layout, Version};
 pub use object::Heap;
 pub use pages::Pages;
+pub use reach::Reach;
 pub use survey::Survey;
 pub use surveyor::{Seen, Surveyor};
+pub use tasks::SuspendedTask;
 pub use weave::{Native, Slot, Woven, weave};

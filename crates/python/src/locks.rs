@@ -21,14 +21,6 @@ impl Heap<'_> {
         }
     }
 
-    /// The `self` of a bound method; any other object as it is.
-    fn receiver(&self, object: u64) -> Option<u64> {
-        match self.type_of(object)?.name.as_str() {
-            "builtin_function_or_method" | "builtin_method" | "method" => self.body(object, 1),
-            _ => Some(object),
-        }
-    }
-
     /// The lock that the call in progress in `frame` is about, confirmed by the address that the thread sleeps on.
     pub fn lock_waited_for(&self, frame: &Frame, futex: u64) -> Option<Lock> {
         // A thread that waits for a `PyMutex` sleeps on a semaphore of its own, just after the mutex's address.
@@ -46,7 +38,7 @@ impl Heap<'_> {
     }
 
     /// The lock itself, or that of a Condition.
-    fn lock_within(&self, object: u64) -> Option<Lock> {
+    pub fn lock_within(&self, object: u64) -> Option<Lock> {
         self.as_lock(object).or_else(|| {
             let attributes = self.attributes(object)?;
             self.find(&attributes, "_waiters")?;

@@ -21,6 +21,7 @@ pub(crate) mod flag {
     pub const BYTES: u64 = 1 << 27;
     pub const STRING: u64 = 1 << 28;
     pub const DICT: u64 = 1 << 29;
+    pub const TYPE: u64 = 1 << 31;
 }
 
 pub struct Type {

@@ -63,13 +63,18 @@ impl Surveyor<'_> {
         Some(Pool { name: "ProcessPoolExecutor".into(), queued, workers: Vec::new(), processes })
     }
 
-    /// The worker that is computing this future.
-    pub fn worker_running(&self, future: u64) -> Option<u32> {
-        let runs_it = |frame: &&Frame| {
-            frame.is(THREADS, "run")
-                && self.heap.variable(frame, "self").and_then(|item| self.heap.attribute(item, "future"))
-                    == Some(future)
-        };
-        self.stacks().find(|(_, frames)| frames.iter().any(runs_it)).map(|(thread, _)| thread.tid)
+    /// The workers that are computing any of these futures.
+    pub fn workers_running(&self, futures: &[u64]) -> Vec<u32> {
+        self.running_futures().filter(|(_, future)| futures.contains(future)).map(|(tid, _)| tid).collect()
+    }
+
+    /// Each worker that is computing a future, with that future.
+    pub fn running_futures(&self) -> impl Iterator<Item = (u32, u64)> {
+        self.stacks().filter_map(|(thread, frames)| {
+            let items = frames.iter().filter(|frame| frame.is(THREADS, "run"));
+            let mut futures =
+                items.filter_map(|frame| self.heap.attribute(self.heap.variable(frame, "self")?, "future"));
+            Some((thread.tid, futures.next()?))
+        })
     }
 }

@@ -36,6 +36,7 @@ pub struct Surveyor<'a> {
     objects: FxHashMap<u64, u64>,
     tids: FxHashMap<u64, u32>,
     entered: OnceCell<Vec<(Lock, u32)>>,
+    pub(crate) handlers: OnceCell<Option<Vec<(u8, u64)>>>,
 }
 
 impl<'a> Surveyor<'a> {
@@ -49,6 +50,7 @@ impl<'a> Surveyor<'a> {
             tids: threads.iter().map(|thread| (thread.state.ident, thread.tid)).collect(),
             objects: FxHashMap::default(),
             entered: OnceCell::new(),
+            handlers: OnceCell::new(),
             interpreter,
             heap,
             threads,

@@ -46,7 +46,7 @@ impl Frame {
 
 impl Heap<'_> {
     /// The names of the slots that come before the frame's stack of values.
-    fn slot_names(&self, frame: &Frame) -> Option<Vec<u64>> {
+    pub(crate) fn slot_names(&self, frame: &Frame) -> Option<Vec<u64>> {
         let layout = self.layout;
         let tuples = [layout.code_variables, layout.code_cell_variables, layout.code_free_variables];
         let names = |offset| self.items_up_to(self.word(frame.code.address, offset)?, MOST_SLOTS);

@@ -7,7 +7,7 @@ use crate::locks::Lock;
 use crate::surveyor::{Seen, Surveyor};
 
 /// The calls of the standard library that block.
-const BLOCKING: [(&str, &str, Awaited); 15] = [
+const BLOCKING: [(&str, &str, Awaited); 18] = [
     ("/threading.py", "join", Awaited::Thread),
     ("/threading.py", "_shutdown", Awaited::Thread),
     ("/threading.py", "acquire", Awaited::Semaphore),
@@ -19,6 +19,9 @@ const BLOCKING: [(&str, &str, Awaited); 15] = [
     ("/multiprocessing/queues.py", "put", Awaited::QueuePut),
     ("/multiprocessing/queues.py", "join", Awaited::QueueJoin),
     ("/multiprocessing/pool.py", "get", Awaited::PoolResult),
+    ("/multiprocessing/pool.py", "wait", Awaited::PoolResult),
+    ("/concurrent/futures/_base.py", "wait", Awaited::Futures),
+    ("/concurrent/futures/_base.py", "as_completed", Awaited::Futures),
     ("/multiprocessing/pool.py", "next", Awaited::PoolResult),
     ("/concurrent/futures/_base.py", "result", Awaited::Future),
     ("/concurrent/futures/_base.py", "exception", Awaited::Future),
@@ -31,20 +34,22 @@ const MOST_SEARCHED: usize = 32;
 impl Surveyor<'_> {
     /// `frames` are the thread's, innermost first.
     pub fn wait(&self, thread: &Seen, frames: &[&Frame]) -> Option<PythonWait> {
-        let library = frames.iter().take_while(|frame| frame.is_standard_library()).count();
-        let (library, callers) = frames.split_at(library);
+        let library = &frames[..frames.iter().take_while(|frame| frame.is_standard_library()).count()];
         let lock = thread.futex.and_then(|futex| self.heap.lock_waited_for(frames.first()?, futex));
         let mut wait = match lock {
             Some(lock) if !self.is_signal(frames[0], lock) => self.lock_wait(lock),
             _ => library.iter().rev().find_map(|frame| self.library_wait(frame))?,
         };
-        if wait.name.is_none() {
-            // The program knows a Queue or a Condition by name, not the lock inside it.
-            let outer = library.iter().rev().filter_map(|frame| self.heap.variable(frame, "self"));
-            let mut objects = wait.object.into_iter().chain(outer);
-            wait.name = callers.first().and_then(|caller| objects.find_map(|object| self.name_in(caller, object)));
-        }
+        wait.name = wait.name.or_else(|| self.name_of(frames, wait.object));
         Some(wait)
+    }
+
+    /// What the program calls the thing that these frames wait for. It knows a Queue or a Condition by name, and not
+    /// the `object` inside it.
+    pub fn name_of(&self, frames: &[&Frame], object: Option<u64>) -> Option<String> {
+        let (library, callers) = frames.split_at(frames.iter().take_while(|it| it.is_standard_library()).count());
+        let outer = library.iter().rev().filter_map(|frame| self.heap.variable(frame, "self"));
+        object.into_iter().chain(outer).find_map(|object| self.name_in(callers.first()?, object))
     }
 
     /// Whether the lock only serves to wake this thread, and so has no holder to blame.
@@ -84,12 +89,13 @@ impl Surveyor<'_> {
             Awaited::Condition if field("_flag").is_some() => wait.on = Awaited::Event,
             Awaited::Condition if field("_parties").is_some() => wait.on = Awaited::Barrier,
             Awaited::Future => {
-                wait.owner = self.worker_running(object?).map(Owner::Thread);
+                wait.owner = self.workers_running(&[object?]).pop().map(Owner::Thread);
                 let state = field("_state").and_then(|state| heap.string(state));
                 if state.as_deref() == Some("PENDING") {
                     wait.on = Awaited::QueuedFuture;
                 }
             }
+            Awaited::Futures => wait.object = heap.variable(frame, "pending").or_else(|| heap.variable(frame, "fs")),
             Awaited::Import => {
                 wait.name = field("name").and_then(|name| heap.string(name)).map(|name| name.to_string());
                 wait.owner = field("owner").and_then(|owner| heap.number(owner)).and_then(|ident| self.owner(ident));

@@ -4,6 +4,7 @@
 //! [`runtime::Runtime`] in a new folder, and name it below.
 
 mod blocker;
+mod kin;
 mod registry;
 mod runtime;
 
@@ -18,20 +19,27 @@ macro_rules! runtimes {
 runtimes! {
     kernel::Kernel,
     glibc::Glibc,
+    abseil::Abseil,
     shell::Shell,
     openmp::OpenMp,
     cpython::CPython,
     executors::Executors,
+    multiprocessing::Multiprocessing,
     asyncio::Asyncio,
+    regex::Regex,
     go::Go,
     jvm::Jvm,
     gpu::Gpu,
     mpi::Mpi,
     torch::Torch,
+    ray::Ray,
+    jax::Jax,
+    fork::Fork,
+    signals::Signals,
 }
 
 pub use registry::Registry;
-pub use runtime::Target;
+pub use runtime::{SharedFile, Target};
 
 pub const LEXICON: facts::Lexicon = facts::Lexicon {
     frame: |process, frame| ALL.role(process, frame),

@@ -1,15 +1,30 @@
 //! What a runtime is.
 
-use facts::{ByStack, Facts, Role, Sampled};
+use std::path::PathBuf;
+
+use facts::{ByStack, Facts, Id, Role, Sampled};
 use model::profile::Location;
-use model::{Frame, Memory, Process, RuntimeRecord};
+use model::{Frame, Memory, Process, RuntimeRecord, Thread};
+use serde::Deserialize;
 
 /// A live process or a core, at one look.
 pub struct Target<'a> {
     pub memory: &'a dyn Memory,
     /// The address of a symbol, exported or not, in the module with this file name.
     pub symbol: &'a dyn Fn(&str, &str) -> Option<u64>,
+    pub shared_files: &'a dyn Fn() -> Vec<SharedFile>,
+    /// Each thread that sleeps on a futex, with its address.
+    pub futexes: &'a dyn Fn() -> Vec<(u32, u64)>,
     pub python: Option<&'a python::Surveyor<'a>>,
+    /// It is a later look of a watch. What is slow to read, and tells nothing without a watch, waits for that.
+    pub is_repeated: bool,
+}
+
+/// A mapping that other processes may have too.
+pub struct SharedFile {
+    pub start: u64,
+    pub inode: u64,
+    pub path: PathBuf,
 }
 
 pub trait Runtime {
@@ -36,6 +51,28 @@ pub trait Runtime {
     fn sampled(&self, _location: &Location) -> Option<Sampled> {
         None
     }
+}
+
+/// What a runtime read last; and what it read at the start, if there was a watch.
+pub fn records<'a, T: Deserialize<'a>>(process: &'a Process, runtime: &str) -> Option<(T, Option<T>)> {
+    let mut own = process.records.iter().filter(|record| *record.runtime == *runtime);
+    Some((own.next_back()?.data().ok()?, own.next().and_then(|first| first.data().ok())))
+}
+
+/// A name as a record can lend it out again: JSON must not have to escape it.
+pub fn plain(name: Option<String>) -> Option<String> {
+    name.filter(|name| !name.contains(|it: char| it < ' ' || it == '"' || it == '\\'))
+}
+
+pub fn actor_of(facts: &Facts, family: usize, tid: u32) -> Option<Id> {
+    let (ids, threads) = (&facts.families[family].threads, &facts.snapshot.processes[family].threads);
+    // Threads are in order of tid, apart from the first.
+    let found = threads.binary_search_by_key(&(true, tid), |it| (it.tid != threads[0].tid, it.tid)).ok();
+    found.or_else(|| threads.iter().position(|thread| thread.tid == tid)).map(|at| ids.start + at)
+}
+
+pub fn has_run(thread: &Thread) -> bool {
+    thread.track.as_ref().is_none_or(|track| track.has_run())
 }
 
 /// The frame's function, or nothing.

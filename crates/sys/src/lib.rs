@@ -15,9 +15,9 @@ mod pthread_mutex;
 pub mod ptrace;
 mod result;
 pub mod signals;
+mod socket_details;
 pub mod streams;
-mod unix_peer;
 
 pub use memory::RemoteMemory;
 pub use pthread_mutex::PthreadMutex;
-pub use unix_peer::unix_peers;
+pub use socket_details::{TcpDetails, TcpQuery, unix_peers};

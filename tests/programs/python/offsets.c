@@ -65,6 +65,12 @@ int main(void) {
     FIELD(frame_slots, PyFrameObject, f_localsplus);
     FIELD(frame_block_count, PyFrameObject, f_iblock);
     FIELD(frame_block_level, PyFrameObject, f_blockstack[0].b_level);
+#if V <= 9
+    FIELD(frame_stack_top, PyFrameObject, f_stacktop);
+#else
+    FIELD(frame_stack_top, PyFrameObject, f_stackdepth);
+    FIELD(generator_state, PyFrameObject, f_state);
+#endif
 #else
     FIELD(frame_previous, _PyInterpreterFrame, previous);
     FIELD(frame_globals, _PyInterpreterFrame, f_globals);

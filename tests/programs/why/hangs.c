@@ -213,7 +213,7 @@ int main(int argc, char **argv) {
     KIND("idle-server") { listen_on_loopback(&address); several(4, waits_for_work); pthread_t t = start(accepts); announce(); pthread_join(t, NULL); }
     KIND("taking-turns") { listen_on_loopback(&address); several(4, accepts_in_turn); }
     KIND("idle-workers") { pipe(ends); CHILD(close(ends[1]); read(ends[0], megabyte, 1)) }
-    KIND("semaphore") { sem_t nothing; sem_init(&nothing, 0, 0); announce(); sem_wait(&nothing); }
+    KIND("semaphore") { sem_t nothing; sem_init(&nothing, 0, 0); culprit(0); announce(); sem_wait(&nothing); }
     announce();
     forever();
 }

@@ -1,6 +1,6 @@
 //! What a thread did while it was watched, and how far that shows the job to get on.
 
-use facts::{Actor, Family, Purpose, Retries};
+use facts::{Actor, Family, Kind, Purpose, Retries, Rut};
 use model::{Frame, Process, gpu};
 
 use super::summary::Summary;
@@ -11,6 +11,10 @@ const BUSY_PERCENT: u64 = 3;
 const SERVING_WAKEUPS_PER_SECOND: u64 = 40;
 /// A thread may be put on a processor more than once for one wakeup.
 const RUNS_PER_TIMEOUT: u64 = 2;
+/// A loop that polls or backs off sleeps no longer than this.
+const LONGEST_BACK_OFF_MS: u64 = 64_000;
+/// One try takes no longer than this, or the tries together take under a hundredth of a processor.
+const TRY_US: u64 = 300;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Activity {
@@ -45,6 +49,28 @@ pub fn wakes_only_by_timeout(actor: &Actor, summary: Option<&Summary>) -> bool {
     motion.wakeups <= timeouts.saturating_add(2).saturating_mul(RUNS_PER_TIMEOUT)
 }
 
+pub fn is_short_sleep(actor: &Actor) -> bool {
+    actor.sleep_ms().is_some_and(|ms| ms <= LONGEST_BACK_OFF_MS)
+}
+
+/// Whether it sleeps at one place, and does next to nothing in between. It may count its tries, as work counts items.
+pub fn only_sleeps(actor: &Actor, summary: Option<&Summary>) -> bool {
+    let Some(Summary { motion, has_one_place: true, .. }) = summary else { return false };
+    actor.sleep_ms().is_some()
+        && motion.cpu_us <= motion.span_ms.saturating_mul(10).max(motion.wakeups.saturating_mul(TRY_US))
+}
+
+/// Whether it is busy in a way that shows no advance.
+pub fn is_in_rut(actor: &Actor, summary: Option<&Summary>) -> bool {
+    match actor.trouble().rut.zip(summary) {
+        Some((Rut::OneCall(_, depth), summary)) => {
+            summary.motion.steady_frames.saturating_add(depth) >= actor.frames.len()
+        }
+        Some((Rut::Asks, summary)) => summary.has_same_variables,
+        None => false,
+    }
+}
+
 /// Whether a stream that has finished nothing for this long did so throughout the watch.
 fn is_throughout(process: &Process, stalled_ms: u64) -> bool {
     process.watch.is_some_and(|watch| stalled_ms >= watch.duration_ms)
@@ -69,7 +95,11 @@ fn waits_for_device(actor: &Actor, summary: &Summary) -> bool {
 impl Activity {
     pub fn of(actor: &Actor, summary: Option<&Summary>) -> Self {
         let (Some(watch), Some(whole @ Summary { motion, .. })) = (actor.process.watch, summary) else {
-            return Self::Unwatched;
+            return if matches!(actor.kind, Kind::Task { has_stayed: true, .. }) {
+                Self::Still
+            } else {
+                Self::Unwatched
+            };
         };
         let span_ms = motion.span_ms.max(watch.duration_ms).max(1);
         let only_asks_again = actor.wait.as_ref().is_some_and(|wait| wait.retries == Retries::Forever);
@@ -86,7 +116,9 @@ impl Activity {
             _ if motion.spins => Self::Spinning,
             _ if motion.running_looks.saturating_mul(2) >= watch.looks.max(1) => Self::Working,
             _ if only_asks_again && motion.same_wait && !motion.changed => Self::Polling,
-            _ if motion.cpu_us / span_ms >= 10 * BUSY_PERCENT => Self::Working,
+            _ if only_sleeps(actor, summary) && actor.wait.is_some() => Self::Polling,
+            _ if only_sleeps(actor, summary) && motion.changed => Self::Ticking,
+            _ if motion.cpu_us / span_ms >= 10 * BUSY_PERCENT && !only_sleeps(actor, summary) => Self::Working,
             _ if !motion.changed && wakes_only_by_timeout(actor, summary) => Self::Polling,
             _ => Self::Ticking,
         }
@@ -105,7 +137,15 @@ impl Activity {
             (_, Purpose::Housekeeping) => Advance::None,
             // On a crowded machine a helper that only polls is often found waiting for a processor.
             (_, Purpose::Helper) if motion.cpu_us < span_us / 100 * BUSY_PERCENT => Advance::None,
+            (Self::Working, _) if is_in_rut(actor, summary) => Advance::Faint,
             (Self::Working, _) => Advance::Clear,
+            (Self::Ticking, _) if only_sleeps(actor, summary) => {
+                if motion.changed {
+                    Advance::Faint
+                } else {
+                    Advance::None
+                }
+            }
             (Self::Ticking, _) if is_serving || (motion.changed && actor.frames.iter().any(Frame::is_python)) => {
                 Advance::Clear
             }
@@ -121,5 +161,9 @@ pub fn advance_of_process(process: &Process, family: &Family) -> Advance {
     let mut finished = process.gpu.iter().flat_map(|gpu| &gpu.streams).filter_map(|stream| stream.last_finished_ms);
     let has_advanced = family.log.as_ref().is_some_and(|log| log.has_advanced);
     let has_moved = |watch: model::Watch| watch.turnover || finished.any(|age_ms| age_ms < watch.duration_ms);
-    if has_advanced || process.watch.is_some_and(has_moved) { Advance::Clear } else { Advance::None }
+    if has_advanced || family.have_tasks_moved || process.watch.is_some_and(has_moved) {
+        Advance::Clear
+    } else {
+        Advance::None
+    }
 }

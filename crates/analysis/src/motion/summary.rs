@@ -10,13 +10,20 @@ pub struct Summary {
     pub motion: Motion,
     /// How many of its outermost frames had the same place in every look, whatever their variables did.
     pub steady_places: usize,
+    pub has_same_variables: bool,
+    /// Most looks found it where it is now, and none found a loop counter changed.
+    pub has_one_place: bool,
 }
 
 /// Nothing after a single look.
 pub fn summarise(roles: &Roles, process: &Process, thread: &Thread) -> Option<Summary> {
     let watch = process.watch?;
     let Some(track) = &thread.track else {
-        return thread.motion.map(|motion| Summary { motion, steady_places: motion.steady_frames });
+        return thread.motion.map(|motion| Summary {
+            motion,
+            steady_places: motion.steady_frames,
+            ..Summary::default()
+        });
     };
     let times = |is_wanted: fn(&Look) -> bool| {
         track
@@ -49,7 +56,19 @@ pub fn summarise(roles: &Roles, process: &Process, thread: &Thread) -> Option<Su
         spins: track.spins,
         running_looks,
     };
-    Some(Summary { motion, steady_places })
+    let is_here = |scene: &Scene| {
+        Stack::ptr_eq(&scene.frames, &thread.frames) || {
+            let [then, now] = [&scene.frames, &thread.frames].map(|frames| path(roles, process, frames));
+            shared(&then, &now) == then.len().max(now.len())
+        }
+    };
+    let here = track.looks.iter().filter(|look| track.scene(look).is_some_and(is_here)).map(|it| u64::from(it.times));
+    let mut counters = track.scenes.iter().map(|scene| &scene.counters).filter(|counters| !counters.is_empty());
+    let first_counters = counters.next();
+    let has_same_counters = counters.all(|counters| Some(counters) == first_counters);
+    let has_one_place = !is_new && has_same_counters && 3 * here.sum::<u64>() >= 2 * u64::from(looks);
+    let has_same_variables = !is_new && track.looks.iter().all(|look| look.variables == last.variables);
+    Some(Summary { motion, steady_places, has_same_variables, has_one_place })
 }
 
 /// Sets each thread's `motion`, for output that shows it.

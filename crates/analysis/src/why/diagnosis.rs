@@ -35,7 +35,13 @@ pub fn diagnose(mut facts: Facts<'_>) -> Diagnosis<'_> {
     let mut findings = findings::find(&mut graph);
     // A failed GPU explains what follows from it, and a rank that was read explains more than one that was not.
     findings.sort_by_key(|it| {
-        Reverse((it.verdict, it.cause == Cause::GpuFailed, it.cause != Cause::RankMissing, it.waiters.len()))
+        Reverse((
+            it.verdict,
+            it.cause == Cause::GpuFailed,
+            it.cause != Cause::RankMissing,
+            it.cause != Cause::Polls,
+            it.waiters.len(),
+        ))
     });
 
     let snapshot = graph.snapshot;

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use facts::{Id, Kind, Urgency};
+use facts::{Id, Kind, Nature, Urgency};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::graph::Graph;
@@ -35,7 +35,16 @@ pub fn find<'a>(graph: &mut Graph<'a>) -> Vec<Finding<'a>> {
         let Some((rule, verdict, cause)) = rules::judge_root(&case) else { continue };
         // Those that wait for work from it are not the news.
         if case.demand <= Some(Urgency::Work)
-            && matches!(cause, Cause::Unwakeable | Cause::Server | Cause::BlocksTasks(_) | Cause::NotUnderstood)
+            && matches!(
+                cause,
+                Cause::Unwakeable
+                    | Cause::Trapped
+                    | Cause::InRut
+                    | Cause::Polls
+                    | Cause::Server
+                    | Cause::BlocksTasks(_)
+                    | Cause::NotUnderstood
+            )
         {
             (waiters, chain) = Default::default();
         }
@@ -43,11 +52,16 @@ pub fn find<'a>(graph: &mut Graph<'a>) -> Vec<Finding<'a>> {
         findings.push(Finding { verdict, rule, cause, culprits, waiters, chain });
     }
     findings.extend(graph.pools.iter().filter_map(|pool| rules::judge_pool(graph, pool)));
+    let is_in_job = |id: &Id| !graph.nodes[*id].actor.process.is_outside;
+    findings.retain(|finding| finding.culprits.iter().chain(&finding.waiters).any(is_in_job));
     let mut findings = merge_alike(graph, findings);
     // A thread that nothing can wake is no news once the reason is known.
     if findings.iter().any(|finding| finding.verdict >= Verdict::Stuck) {
         findings.retain(|finding| finding.verdict >= Verdict::Stuck);
     }
+    let most_telling = findings.iter().filter_map(|finding| Some((finding.verdict, telling(graph, finding)?))).max();
+    let is_explained = findings.iter().any(|it| telling(graph, it).is_none() && it.verdict >= Verdict::Stuck);
+    findings.retain(|it| telling(graph, it).is_none_or(|own| !is_explained && Some((it.verdict, own)) == most_telling));
     // Nor is a batch of transfers whose other sides are entered, since those stand in batches that may be held up.
     let is_batch = |it: &Finding| {
         let part = graph.nodes[it.culprits[0]].part.as_ref();
@@ -60,6 +74,22 @@ pub fn find<'a>(graph: &mut Graph<'a>) -> Vec<Finding<'a>> {
     let named: FxHashSet<_> = findings.iter().flat_map(|finding| finding.culprits.iter().skip(1)).copied().collect();
     findings.retain(|finding| !finding.waiters.is_empty() || !named.contains(&finding.culprits[0]));
     findings
+}
+
+/// Where all a process's threads are held up, those that only wait for work cannot be woken either. Among such findings,
+/// how much each tells; nothing for any other.
+fn telling(graph: &Graph, finding: &Finding) -> Option<(bool, bool, bool)> {
+    let any = |test: fn(&super::graph::Node) -> bool| finding.culprits.iter().any(|&id| test(&graph.nodes[id]));
+    let is_for_work = |id: &Id| graph.nodes[*id].need.as_ref().is_some_and(|need| need.nature == Nature::Input);
+    let is_aside = match finding.cause {
+        Cause::Unwakeable => finding.waiters.is_empty(),
+        Cause::Cycle => finding.culprits.iter().all(is_for_work),
+        _ => false,
+    };
+    let is_cycle = finding.cause == Cause::Cycle;
+    is_aside.then(|| {
+        (any(|it| it.actor.is_task()), is_cycle || any(|it| it.actor.leads()), any(|it| !it.actor.is_runtimes()))
+    })
 }
 
 /// Finds the cycles that nothing can break, and cuts the others at their weakest wait.
@@ -112,6 +142,9 @@ fn held_up(graph: &Graph, waited_by: &[Vec<Id>], culprits: &[Id]) -> (Vec<Id>, V
     }
     let Some(farthest) = all.iter().copied().max_by_key(|&id| graph.demand(id)) else { return (all, Vec::new()) };
     let urgency = graph.demand(farthest);
+    // A client is what was asked about, however much more urgent the waits inside its server are.
+    let has_asked = |id: &Id| graph.nodes[*id].need.as_ref().is_some_and(|need| need.nature == Nature::Reply);
+    let farthest = all.iter().copied().rfind(has_asked).unwrap_or(farthest);
     let spine =
         std::iter::successors(Some(farthest), |&id| graph.nodes[id].next.filter(|next| !members.contains(next)));
     let step = |id: Id| {
@@ -152,12 +185,17 @@ fn merge_alike<'a>(graph: &Graph<'a>, findings: Vec<Finding<'a>>) -> Vec<Finding
         let key = match finding.cause {
             Cause::OwnerGone(tid) => Some((family, tid, None)),
             Cause::Stopped => Some((family, None, None)),
+            Cause::Trapped | Cause::Polls if node.actor.what.name.is_some() || node.is_rank => {
+                Some((usize::MAX, None, Some(&node.actor.what)))
+            }
             Cause::AllEntered | Cause::Departs => meeting.map(|meeting| (Rc::as_ptr(meeting).addr(), None, None)),
             Cause::GpuUnseen if node.is_rank && node.actor.kind == Kind::Thread => Some((usize::MAX, None, None)),
             Cause::OwnerUnknown
             | Cause::Unwakeable
             | Cause::Server
             | Cause::Spins
+            | Cause::Trapped
+            | Cause::Polls
             | Cause::Uninterruptible
             | Cause::NotUnderstood => Some((family, None, Some(&node.actor.what))),
             _ => None,

@@ -96,6 +96,9 @@ impl<'a> Node<'a> {
     /// Whether its wait ends by itself.
     pub fn has_timeout(&self) -> bool {
         let only_asks_again = self.actor.wait.as_ref().is_some_and(|wait| wait.retries == Retries::Forever);
+        if self.actor.is_task() {
+            return self.actor.wait.as_ref().is_some_and(|wait| wait.has_timeout);
+        }
         self.actor.kind == Kind::Thread
             && self.actor.thread.timeout_ms().is_some()
             && !(only_asks_again && self.need.is_some())
@@ -117,6 +120,10 @@ impl<'a> Graph<'a> {
         self.families[self.nodes[id].actor.family].threads.clone()
     }
 
+    pub fn siblings_of(&self, node: &Node) -> Range<Id> {
+        self.families[node.actor.family].threads.clone()
+    }
+
     /// The thread that stands for a process: its first that has not exited.
     pub fn principal(&self, member: Id) -> Id {
         self.siblings(member).find(|&id| !self.nodes[id].actor.has_exited()).unwrap_or(member)
@@ -130,9 +137,12 @@ impl<'a> Graph<'a> {
 
     /// The most that anything in the job shows.
     pub fn advance(&self) -> Advance {
-        let processes = self.snapshot.processes.iter().zip(&self.families);
+        let processes = self.snapshot.processes.iter().zip(&self.families).filter(|(process, _)| !process.is_outside);
         let of_processes = processes.map(|(process, family)| advance_of_process(process, family));
-        of_processes.chain(self.nodes.iter().map(Node::advance)).max().unwrap_or(Advance::None)
+        of_processes
+            .chain(self.nodes.iter().filter(|node| !node.actor.process.is_outside).map(Node::advance))
+            .max()
+            .unwrap_or(Advance::None)
     }
 
     /// Spreads the ability to move, from those that have it to all that they could wake.
@@ -141,6 +151,8 @@ impl<'a> Graph<'a> {
         let process = |id: Id| self.nodes.len() + self.nodes[id].actor.family;
         let job = self.nodes.len() + self.families.len();
         let (mut wakes, mut lacking, mut moving) = (vec![Vec::new(); job + 1], vec![1; job + 1], Vec::new());
+        // And after the job, the few threads of a process that can reach what others cannot.
+        let mut few = rustc_hash::FxHashMap::default();
         for (id, node) in self.nodes.iter().enumerate().filter(|(_, node)| !node.actor.has_exited()) {
             let reach = node.actor.wait.as_ref().map(|wait| wait.reach);
             match node.need.as_ref().filter(|need| !need.is_open && !node.has_timeout() && node.part.is_none()) {
@@ -148,6 +160,7 @@ impl<'a> Graph<'a> {
                 Some(need) if need.targets.is_empty() => match reach {
                     Some(Reach::Job) if self.families.len() == 1 => moving.push(id),
                     Some(Reach::Job) => wakes[job].push(id),
+                    Some(Reach::Few) => few.entry(node.actor.family).or_insert_with(Vec::new).push(id),
                     _ => wakes[process(id)].push(id),
                 },
                 Some(need) => {
@@ -156,6 +169,12 @@ impl<'a> Graph<'a> {
                     wakers.for_each(|waker| wakes[waker].push(id));
                 }
             }
+        }
+        for (family, waiters) in few {
+            let (group, may_wake) = (wakes.len(), |id: &&Id| self.nodes[**id].actor.purpose == facts::Purpose::Program);
+            self.families[family].few.iter().filter(may_wake).for_each(|&id| wakes[id].push(group));
+            wakes.push(waiters);
+            lacking.push(1);
         }
         while let Some(id) = moving.pop() {
             if lacking[id] == 1 {
@@ -174,7 +193,19 @@ impl<'a> Graph<'a> {
     /// Waits between ranks have theirs already.
     pub(super) fn choose_targets(&mut self) {
         let choose = |(id, node): (Id, &Node)| if node.part.is_some() { node.next } else { self.target(id) };
-        let next: Vec<_> = self.nodes.iter().enumerate().map(choose).collect();
+        let mut next: Vec<_> = self.nodes.iter().enumerate().map(choose).collect();
+        // Whoever waits for a thread whose tasks can never move is to be told of the main one.
+        let mains =
+            self.nodes.iter().enumerate().filter(|(_, it)| it.actor.is_task() && it.actor.leads() && it.is_unwakeable);
+        let mains: Vec<_> = mains.collect();
+        let awaited: rustc_hash::FxHashSet<_> =
+            next.iter().take_while(|_| !mains.is_empty()).flatten().copied().collect();
+        for (task, node) in mains {
+            let runner = self.siblings(task).find(|&id| self.nodes[id].actor.thread.tid == node.actor.thread.tid);
+            if let Some(runner) = runner.filter(|&id| self.nodes[id].is_unwakeable && awaited.contains(&id)) {
+                next[runner] = Some(task);
+            }
+        }
         self.nodes.iter_mut().zip(next).for_each(|(node, next)| node.next = next);
     }
 

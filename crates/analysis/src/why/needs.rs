@@ -1,6 +1,6 @@
 //! From what an actor waits on to the actors that it needs.
 
-use facts::{Id, Kind, Nature, Party, Reach, Resource, Retries, Wait};
+use facts::{Id, Kind, Nature, Party, Reach, Resource, Retries, Urgency, Wait};
 use rustc_hash::FxHashMap;
 
 use super::graph::{Graph, Need, Node};
@@ -34,12 +34,25 @@ fn has_lasted(node: &Node, wait: &Wait) -> bool {
     stands_still && !is_stopped && node.summary.is_none_or(|summary| summary.motion.same_wait)
 }
 
+/// Of a server's threads: one that is held up, else one that works, else the first.
+fn likeliest_handler(graph: &Graph, member: Id) -> Id {
+    let is_held_up = |node: &Node| {
+        node.actor.wait.as_ref().is_some_and(|wait| wait.nature.urgency() == Urgency::Prompt && has_lasted(node, wait))
+    };
+    let find = |test: &dyn Fn(&Node) -> bool| graph.siblings(member).find(|&id| test(&graph.nodes[id]));
+    find(&is_held_up).or_else(|| find(&|node| node.is_busy())).unwrap_or_else(|| graph.principal(member))
+}
+
 fn need(graph: &Graph, directory: &Directory, node: &Node, wait: &Wait) -> Need {
     let thread = |tid| directory.by_tid.get(&(&*node.actor.process.host, tid)).copied();
     let (mut targets, mut is_open) = (Vec::new(), false);
     for party in &wait.parties {
         let found = match *party {
             Party::Thread(tid) => thread(tid),
+            Party::Actor(id) => Some(id),
+            Party::Process(pid) if wait.nature == Nature::Reply => {
+                thread(pid).map(|leader| likeliest_handler(graph, leader))
+            }
             Party::Process(pid) => thread(pid).map(|leader| graph.principal(leader)),
             Party::HolderOf(resource) => {
                 targets.extend(directory.holders.get(&resource).into_iter().flatten());

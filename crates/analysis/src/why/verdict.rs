@@ -29,6 +29,12 @@ pub enum Cause<'a> {
     /// It rests in a way that says neither that it waits for work nor that it does not.
     NotUnderstood,
     Unwakeable,
+    /// Its runtime has told why its wait cannot end.
+    Trapped,
+    /// It is busy, and nothing shows that it gets on.
+    InRut,
+    /// It only sleeps and wakes, which is how a program polls, and also how it paces itself.
+    Polls,
     /// It waits for a server that was not read: for an answer, or for work.
     Server,
     /// It listens for requests, which the others wait to be handed.

@@ -131,7 +131,14 @@ impl CoreReader {
             process.notices.push(format!("the Python frames of thread {} cannot be read from the core", reading.tid));
             reading.python = PythonStack::default();
         }
-        let look = Look { space, ids: &ids, readings: &readings, python: python.as_ref(), is_thorough: true };
+        let look = Look {
+            space,
+            ids: &ids,
+            readings: &readings,
+            python: python.as_ref(),
+            is_thorough: true,
+            is_repeated: false,
+        };
         describe(process, look, &mut Stacks::default(), || rank::parse(environment));
         python.iter_mut().for_each(|python| python.add_tasks(space, process));
     }

@@ -46,6 +46,11 @@ pub fn is_epoll(syscall: &Syscall) -> bool {
     matches!(number(syscall), Some(epoll_wait | epoll_pwait | epoll_pwait2))
 }
 
+/// Of a call that waits on no descriptor.
+pub fn is_sleep(syscall: &Syscall) -> bool {
+    matches!(number(syscall), Some(nanosleep | clock_nanosleep | select | pselect6 | poll | ppoll))
+}
+
 pub fn is_poll(syscall: &Syscall) -> bool {
     is_epoll(syscall) || matches!(number(syscall), Some(poll | ppoll | select | pselect6))
 }

@@ -36,6 +36,8 @@ pub struct Look<'a> {
     pub python: Option<&'a PythonReader>,
     /// The runtimes' own records are to be read too.
     pub is_thorough: bool,
+    /// It is a later look of a watch.
+    pub is_repeated: bool,
 }
 
 /// Fills in the process's threads, one for each reading, with its Python state, its rank and its notices.
@@ -78,8 +80,20 @@ pub fn describe(
     process.threads = readings.iter().map(&mut thread).collect();
 
     let symbol = |module: &str, name: &str| space.modules_named(|it| it == module).next()?.symbol(name);
+    let futexes = || readings.iter().filter_map(|it| Some((it.tid, futex::address(&it.syscall?)?))).collect();
+    let shared_files = || {
+        let files = space.mappings().filter(|mapping| mapping.shared && mapping.inode != 0);
+        files.map(|it| runtimes::SharedFile { start: it.start, inode: it.inode, path: it.path.clone() }).collect()
+    };
     let add_runtimes = |process: &mut Process, python: Option<&Surveyor>, variables: rank::Environment| {
-        let target = runtimes::Target { memory: space, symbol: &symbol, python };
+        let target = runtimes::Target {
+            memory: space,
+            symbol: &symbol,
+            shared_files: &shared_files,
+            futexes: &futexes,
+            python,
+            is_repeated: look.is_repeated,
+        };
         runtimes::ALL.look(&target, process);
         if process.rank.is_none() {
             let current = rank::of(&variables).or_else(|| rank::of(&rank::current_environment(space)));

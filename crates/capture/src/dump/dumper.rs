@@ -54,10 +54,16 @@ impl Dumper {
         let options = &self.0.options;
         let deadline = Instant::now() + options.timeout + options.watch.unwrap_or_default();
         let mut snapshot = Snapshot::default();
-        let mut outcomes = self.read_and_join(targets.into(), &[], deadline, &mut snapshot.failures);
-        // Those outside the job that it waits for are watched too.
-        let outsiders = peers::outsiders(&outcomes).into_iter().map(Target::process).collect();
-        outcomes.extend(self.read_and_join(outsiders, &outcomes, deadline, &mut snapshot.failures));
+        let mut outcomes = self.read_and_join(targets.into(), true, &[], deadline, &mut snapshot.failures);
+        // Those outside the job that it waits for are watched too. A server's descendants may be the whole machine.
+        for (find, with_descendants) in
+            [(peers::servers as fn(&[Outcome]) -> Vec<u32>, false), (peers::outsiders, true)]
+        {
+            let targets = find(&outcomes).into_iter().map(Target::process).collect();
+            let mut others = self.read_and_join(targets, with_descendants, &outcomes, deadline, &mut snapshot.failures);
+            others.iter_mut().for_each(|other| other.process.is_outside = true);
+            outcomes.append(&mut others);
+        }
         let mut is_interruption_told = false;
         for Outcome { process, mut shortfall, .. } in outcomes {
             if matches!(shortfall, Some(Error::Interrupted)) && std::mem::replace(&mut is_interruption_told, true) {
@@ -78,6 +84,7 @@ impl Dumper {
     fn read_and_join(
         &self,
         targets: Vec<Target>,
+        with_descendants: bool,
         job: &[Outcome],
         deadline: Instant,
         failures: &mut Vec<Failure>,
@@ -86,6 +93,7 @@ impl Dumper {
             return Vec::new();
         }
         let (mut requests, mut errors) = self.requests_by(targets, deadline);
+        requests.retain(|request| request.is_named || with_descendants);
         requests.retain(|request| job.iter().all(|known| known.process.pid != request.pid));
         let named = requests.iter().filter(|request| request.is_named && job.is_empty());
         let roots: Vec<_> = named.map(|request| request.pid).collect();

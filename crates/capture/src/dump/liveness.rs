@@ -23,6 +23,13 @@ pub fn live_thread(process: &Dir) -> Result<(u32, Stat), Error> {
     process.numbers_in("task").unwrap_or_default().into_iter().find_map(live).ok_or(Error::Zombie(stat.parent))
 }
 
+/// Of a process that has exited and was not yet waited for.
+pub fn failure_of(pid: u32) -> Option<model::Death> {
+    let status = Some(Dir::of(pid).ok()?.stat().ok()?.wait_status).filter(|&status| status != 0)?;
+    let status = if libc::WIFSIGNALED(status) { -libc::WTERMSIG(status) } else { libc::WEXITSTATUS(status) };
+    Some(model::Death { pid, status })
+}
+
 /// The process of a thread, or of itself.
 pub fn owner_of(id: u32) -> Result<u32, Error> {
     let status = || Dir::of(id)?.status();

@@ -3,7 +3,8 @@
 use std::cell::OnceCell;
 use std::sync::Arc;
 
-use model::{Memory, Name};
+use model::{Memory, Name, Traffic};
+use sys::TcpQuery;
 use sys::proc::{Dir, Protocol, Syscall};
 
 use super::calls::{self, Direction};
@@ -16,6 +17,7 @@ pub struct Objects<'a> {
     process: &'a Dir,
     namespaces: &'a Namespaces,
     sockets: OnceCell<Arc<Sockets>>,
+    tcp: OnceCell<Option<TcpQuery>>,
 }
 
 /// The inode in a link such as `pipe:[123]`.
@@ -25,7 +27,7 @@ pub fn inode_in(link: &str, kind: &str) -> Option<u64> {
 
 impl<'a> Objects<'a> {
     pub fn new(process: &'a Dir, namespaces: &'a Namespaces) -> Self {
-        Self { process, namespaces, sockets: OnceCell::new() }
+        Self { process, namespaces, sockets: OnceCell::new(), tcp: OnceCell::new() }
     }
 
     /// What the call waits on, through an epoll instance too.
@@ -42,6 +44,18 @@ impl<'a> Objects<'a> {
 
     pub fn peer(&self, inode: u64) -> Option<u64> {
         self.sockets().peer(self.process, inode)
+    }
+
+    pub fn listener_behind(&self, inode: u64) -> Option<u64> {
+        self.sockets().listener_behind(inode)
+    }
+
+    pub fn traffic(&self, inode: u64) -> Option<Traffic> {
+        let socket = self.sockets().get(inode).filter(|socket| socket.protocol == Protocol::Tcp)?;
+        let (local, remote) = (socket.local.parse().ok()?, socket.remote.as_ref()?.parse().ok()?);
+        let found = self.tcp.get_or_init(|| TcpQuery::beside(self.process).ok()).as_ref()?.details(local, remote)?;
+        let sys::TcpDetails { send_queue, receive_queue, sent_ms_ago, received_ms_ago } = found;
+        Some(Traffic { send_queue, receive_queue, sent_ms_ago, received_ms_ago })
     }
 
     pub fn is_client(&self, inode: u64) -> Option<bool> {

@@ -1,11 +1,11 @@
 //! The waits that lead to other processes: pipes, local sockets, children and shared locks.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use model::python::Owner;
-use model::{Holder, Via};
+use model::{Blocker, Holder, Process, Thread, Via};
 use rustc_hash::FxHashMap;
-use sys::proc::Dir;
+use sys::proc::{Dir, all_pids};
 
 use super::calls::Direction;
 use super::holders::{End, Holders};
@@ -13,21 +13,26 @@ use super::outcome::Outcome;
 use super::tree;
 
 const MOST_RELATIVES: usize = 64;
+const MOST_SERVERS: usize = 8;
+const SEARCH_FOR_SERVERS: Duration = Duration::from_millis(500);
 
 /// Fills in the holders that lie in other processes. The other end of a full pipe is looked for in the parents and
-/// siblings of `roots` too, because a pipeline's stages are not each other's descendants.
+/// siblings of `roots` too, because a pipeline's stages are not each other's descendants. A server that owes an answer
+/// is looked for there, and then in every process.
 pub fn join(outcomes: &mut [Outcome], roots: &[u32], deadline: Instant) {
     let pids: Vec<_> = outcomes.iter().map(|outcome| outcome.process.pid).collect();
     let wanted = || {
         outcomes.iter().flat_map(|Outcome { process, ends, .. }| {
-            let via = |index: usize| Some(process.threads[index].wait.as_ref()?.on.as_ref()?.via);
-            ends.wanted.iter().flat_map(move |(index, ends)| ends.iter().map(move |end| (end, via(*index))))
+            let waiter = move |index: usize| (process, &process.threads[index]);
+            ends.wanted.iter().flat_map(move |(index, ends)| ends.iter().map(move |end| (end, waiter(*index))))
         })
     };
     let in_job = pids.clone();
     let mut holders = Holders::find(move || in_job, wanted().map(|(end, _)| end), deadline);
-    let is_unread =
-        |(end, via): &(&End, _)| matches!(via, Some(Via::PipeWrite | Via::SocketWrite)) && holders.of(end).is_empty();
+    let is_unread = |&(end, (process, thread)): &(&End, (&Process, &Thread))| {
+        let is_full = blocker(thread).is_some_and(|on| matches!(on.via, Via::PipeWrite | Via::SocketWrite));
+        (is_full || is_owed_answer(process, thread)) && holders.of(end).is_empty()
+    };
     let parents = outcomes.iter().filter(|outcome| roots.contains(&outcome.process.pid)).map(|o| o.process.parent);
     let parents: Vec<_> = parents.filter(|&parent| parent > 1).collect();
     holders.add(Holders::find(
@@ -35,6 +40,14 @@ pub fn join(outcomes: &mut [Outcome], roots: &[u32], deadline: Instant) {
         wanted().filter(is_unread).map(|(end, _)| end),
         deadline,
     ));
+    let unanswered = wanted().filter(|&(end, (process, it))| is_owed_answer(process, it) && holders.of(end).is_empty());
+    let others = || all_pids().unwrap_or_default().into_iter().filter(|&pid| pid != std::process::id()).collect();
+    let servers =
+        Holders::find(others, unanswered.map(|(end, _)| end), deadline.min(Instant::now() + SEARCH_FOR_SERVERS));
+    // One that is not found in time is as good as one on another host.
+    if servers.shortfall().is_none() {
+        holders.add(servers);
+    }
 
     for Outcome { process, ends, shortfall } in outcomes.iter_mut() {
         if !ends.wanted.is_empty() && shortfall.is_none() {
@@ -49,6 +62,7 @@ pub fn join(outcomes: &mut [Outcome], roots: &[u32], deadline: Instant) {
                 // A program keeps both ends of a named pipe open so that anyone may come and go.
                 let is_open_to_all =
                     end.link.starts_with('/') && end.direction != Direction::Neither && found.contains(&process.pid);
+                blocker.has_only_bells &= !found.is_empty() && !is_open_to_all;
                 blocker.holders.extend(found.iter().copied().map(Holder::Process));
                 blocker.holders.extend(
                     (found.is_empty() || is_open_to_all || holders.shortfall().is_some()).then_some(Holder::Outside),
@@ -59,6 +73,20 @@ pub fn join(outcomes: &mut [Outcome], roots: &[u32], deadline: Instant) {
         }
     }
     translate_ids(outcomes);
+}
+
+fn blocker(thread: &Thread) -> Option<&Blocker> {
+    thread.wait.as_ref()?.on.as_ref()
+}
+
+fn has_not_run(thread: &Thread) -> bool {
+    thread.track.as_ref().is_some_and(|track| !track.has_run())
+}
+
+/// A background thread of a process that gets on may well keep a request open for ever.
+fn is_owed_answer(process: &Process, thread: &Thread) -> bool {
+    let has_asked = |on: &Blocker| on.on_server && on.connection.as_ref().is_some_and(|it| it.awaits_reply());
+    blocker(thread).is_some_and(has_asked) && has_not_run(thread) && process.threads.first().is_some_and(has_not_run)
 }
 
 fn relatives(parents: &[u32], job: &[u32]) -> Vec<u32> {
@@ -100,13 +128,24 @@ fn translate_ids(outcomes: &mut [Outcome]) {
 
 /// The processes outside the job that hold a lock, or the reading end of a full pipe, that the job waits for.
 pub fn outsiders(outcomes: &[Outcome]) -> Vec<u32> {
-    let threads = || outcomes.iter().flat_map(|outcome| &outcome.process.threads);
-    let stuck = threads().filter(|thread| thread.track.as_ref().is_some_and(|track| !track.has_run()));
-    let blockers = stuck.filter_map(|thread| thread.wait.as_ref()?.on.as_ref());
-    let binding = blockers
-        .filter(|on| matches!(on.via, Via::Mutex | Via::RwLock | Via::FileLock | Via::PipeWrite | Via::SocketWrite));
-    let known: rustc_hash::FxHashSet<_> = threads().map(|thread| thread.tid).collect();
-    let mut ids: Vec<_> = binding
+    let binds = |_: &Process, thread: &Thread, on: &Blocker| {
+        let is_binding = matches!(on.via, Via::Mutex | Via::RwLock | Via::FileLock | Via::PipeWrite | Via::SocketWrite);
+        is_binding && (has_not_run(thread) || on.is_retried)
+    };
+    unread_holders(outcomes, binds)
+}
+
+/// Those that owe it an answer.
+pub fn servers(outcomes: &[Outcome]) -> Vec<u32> {
+    let servers = unread_holders(outcomes, |process, thread, _| !process.is_outside && is_owed_answer(process, thread));
+    servers.into_iter().take(MOST_SERVERS).collect()
+}
+
+fn unread_holders(outcomes: &[Outcome], is_wanted: impl Fn(&Process, &Thread, &Blocker) -> bool) -> Vec<u32> {
+    let threads = || outcomes.iter().flat_map(|it| it.process.threads.iter().map(move |thread| (&it.process, thread)));
+    let blockers = threads().filter_map(|(process, it)| blocker(it).filter(|on| is_wanted(process, it, on)));
+    let known: rustc_hash::FxHashSet<_> = threads().map(|(_, thread)| thread.tid).collect();
+    let mut ids: Vec<_> = blockers
         .flat_map(|blocker| &blocker.holders)
         .filter_map(|holder| match *holder {
             Holder::Thread(id) | Holder::Process(id) if !known.contains(&id) => Some(id),

@@ -18,8 +18,9 @@ use super::options::{Pause, Selection};
 use super::python::PythonReader;
 use super::reader::{self, Attempt, Reader};
 use super::reading::Reading;
+use super::returns::Returns;
 use super::shared::Shared;
-use super::{calls, pause, rank};
+use super::{calls, handlers, pause, rank};
 use crate::space::{AddressSpace, Live};
 
 /// Reading this many takes long enough to be worth overlapping with other work.
@@ -35,6 +36,9 @@ pub struct LiveProcess<'a> {
     pub is_nested: bool,
     layout: [u64; 2],
     stacks: Stacks,
+    pub returns: Returns,
+    /// It has been looked at before.
+    is_repeated: bool,
     pub deadline: Instant,
 }
 
@@ -53,10 +57,15 @@ impl<'a> LiveProcess<'a> {
             return Err(Error::Narrow);
         }
         let leader = process.stat().map_err(opening)?;
+        let status = live.dir.status().ok();
+        let is_nested = status.as_ref().is_some_and(|status| status.inner_id().is_some());
         let facts = Process {
             pid,
             host: sys::host::name(),
             parent: leader.parent,
+            is_forked: leader.is_forked(),
+            inner_pid: is_nested.then(|| process.status().ok()?.inner_id()).flatten(),
+            caught_signals: status.and_then(|status| status.signals("SigCgt")),
             name: leader.name,
             command: live.dir.strings("cmdline").unwrap_or_default(),
             started_at_ticks: leader.started_at_ticks,
@@ -74,8 +83,8 @@ impl<'a> LiveProcess<'a> {
         if !live.memory.is_direct() {
             reader.notice("process_vm_readv is denied, so memory is read through /proc, which is slower".into());
         }
-        let is_nested = live.dir.status().is_ok_and(|status| status.inner_id().is_some());
-        Ok(Self { reader, live, facts, is_nested, layout: stat.layout, stacks: Stacks::default(), deadline })
+        let (stacks, returns) = Default::default();
+        Ok(Self { reader, live, facts, is_nested, layout: stat.layout, stacks, returns, is_repeated: false, deadline })
     }
 
     /// Fails if what was read may be of another program, or of one that was being torn down.
@@ -139,8 +148,9 @@ impl<'a> LiveProcess<'a> {
     pub fn name(&mut self, ids: &Ids, readings: &[Reading], is_thorough: bool) -> Process {
         let mut process = Process { notices: self.reader.notices.clone(), ..self.facts.clone() };
         let environment = || rank::parse(self.live.dir.strings("environ").unwrap_or_default());
+        let is_repeated = std::mem::replace(&mut self.is_repeated, true);
         let Reader { space, python, .. } = &mut self.reader;
-        let look = Look { space, ids, readings, python: python.as_ref(), is_thorough };
+        let look = Look { space, ids, readings, python: python.as_ref(), is_thorough, is_repeated };
         describe(&mut process, look, &mut self.stacks, environment);
         (self.facts.rank, self.facts.world_size) = (process.rank, process.world_size);
         process
@@ -220,6 +230,7 @@ impl<'a> LiveProcess<'a> {
             if !in_full {
                 continue;
             }
+            thread.signal = handlers::signal_of(&self.reader.process, space, reading);
             wait.object = reading.syscall.and_then(|call| objects.of(&call, space));
             wait.on = wait.on.take().or_else(|| file_locks.blocker(&self.live.dir, self.facts.pid, &reading.syscall?));
             if (stacks_seen.insert(thread.frames.as_ptr()) || thread.state != 'S')

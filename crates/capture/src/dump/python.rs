@@ -141,6 +141,11 @@ impl PythonReader {
         }
     }
 
+    /// Hands over the process's objects, with no threads.
+    pub fn objects<T>(&self, memory: &dyn Memory, then: impl FnOnce(&Surveyor) -> T) -> T {
+        then(&Surveyor::new(&self.interpreter, &Pages::new(memory), &[]))
+    }
+
     /// Hands over the process's objects, with their survey. That has a thread for each that the surveyor has.
     pub fn survey(&self, memory: &dyn Memory, readings: &[Reading], then: impl FnOnce(&Surveyor, Survey)) {
         let by_tid: FxHashMap<_, _> = readings.iter().map(|reading| (reading.tid, reading)).collect();

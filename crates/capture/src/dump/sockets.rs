@@ -46,7 +46,10 @@ pub struct Sockets {
     /// From each connected socket to its other end, where that is on this host.
     ip_peers: FxHashMap<u64, u64>,
     unix_peers: OnceLock<FxHashMap<u64, u64>>,
-    listening_ports: FxHashSet<String>,
+    /// By their port, then by their whole address.
+    listeners: FxHashMap<String, u64>,
+    /// The local and remote addresses of the connections that no process has.
+    unclaimed: FxHashSet<(String, String)>,
 }
 
 fn port(socket: &Socket) -> &str {
@@ -57,7 +60,8 @@ impl Sockets {
     fn read(process: &Dir) -> Self {
         let mut sockets = process.sockets();
         // Those that are closed or not yet accepted belong to nobody.
-        sockets.retain(|socket| socket.inode != 0);
+        let unclaimed =
+            sockets.extract_if(.., |it| it.inode == 0).filter_map(|it| Some((it.local, it.remote?))).collect();
         let connected = || {
             sockets
                 .iter()
@@ -71,7 +75,8 @@ impl Sockets {
         Self {
             ip_peers: ip_peers.collect(),
             unix_peers: OnceLock::new(),
-            listening_ports: listeners.map(|listener| port(listener).into()).collect(),
+            listeners: listeners.flat_map(|it| [(port(it).into(), it.inode), (it.local.clone(), it.inode)]).collect(),
+            unclaimed,
             by_inode: sockets.into_iter().map(|socket| (socket.inode, socket)).collect(),
         }
     }
@@ -89,6 +94,14 @@ impl Sockets {
         peers.get(&inode).copied()
     }
 
+    /// The inode of the listener that has yet to accept this connection.
+    pub fn listener_behind(&self, inode: u64) -> Option<u64> {
+        let socket = self.get(inode)?;
+        let remote = socket.remote.as_ref()?;
+        self.unclaimed.get(&(remote.clone(), socket.local.clone()))?;
+        self.listeners.get(remote).or_else(|| self.listeners.get(remote.rsplit(':').next()?)).copied()
+    }
+
     /// Whether the socket was connected to a server, as opposed to listening or accepted. Nothing for one of a pair.
     pub fn is_client(&self, process: &Dir, inode: u64) -> Option<bool> {
         let socket = self.get(inode)?;
@@ -97,6 +110,6 @@ impl Sockets {
             let has_named_peer = || self.get(self.peer(process, inode)?).filter(|peer| !peer.local.is_empty());
             return if socket.local.is_empty() { has_named_peer().map(|_| true) } else { Some(false) };
         }
-        Some(socket.remote.is_some() && !self.listening_ports.contains(port(socket)))
+        Some(socket.remote.is_some() && !self.listeners.contains_key(port(socket)))
     }
 }

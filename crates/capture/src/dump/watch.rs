@@ -10,7 +10,7 @@ use sys::signals::asked_to_finish;
 
 use super::ends::{Ends, held_by};
 use super::error::Error;
-use super::liveness::live_thread;
+use super::liveness::{failure_of, live_thread};
 use super::options::Selection;
 use super::outcome::Outcome;
 use super::process::LiveProcess;
@@ -72,6 +72,7 @@ impl LiveProcess<'_> {
             }
             self.check_unchanged()?;
             self.describe_waits(&mut process.threads, &readings, false);
+            self.returns.look(&self.reader.space, &readings);
             let known = seen.trackers.len();
             let kept = self.follow(&mut seen.trackers, &mut process, &readings);
             seen.watch.turnover |= !is_first && (kept != known || kept != seen.trackers.len());
@@ -129,8 +130,10 @@ impl LiveProcess<'_> {
             |&pid: &u32| Dir::of(pid).is_ok_and(|child| matches!(live_thread(&child), Err(Error::Zombie(_))));
         let (exited, living) = remaining.into_iter().partition(has_exited);
         (process.children, process.exited_children) = (Some(living), exited);
+        process.failed_children = process.exited_children.iter().filter_map(|&pid| failure_of(pid)).collect();
 
         let mut trackers: Vec<_> = readings.iter().filter_map(|reading| seen.trackers.remove(&reading.tid)).collect();
+        trackers.iter_mut().for_each(|it| it.track.has_returned = self.returns.has_returned(it.tid));
         if is_telling {
             self.confirm_spins(&mut trackers);
         }

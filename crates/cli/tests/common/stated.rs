@@ -3,27 +3,33 @@
 //! `verdict:` lists the verdicts that are right, and each `says:` is a pattern for the report's first lines. A program
 //! prints `READY` once its fault is in place, or `READY PID` to name the first culprit.
 
+use std::ffi::OsStr;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
 use crate::common::*;
 
-/// `python` runs it, unless it is in C or C++.
-pub fn check(python: &Path, program: &Path) {
+/// `python` is the command that runs it, unless it is in C or C++.
+pub fn check(python: &[impl AsRef<OsStr> + std::fmt::Debug], program: &Path) {
     let (scratch, source) = (Scratch::new(), std::fs::read_to_string(program).unwrap());
     let mut command = match program.extension().unwrap() == "py" {
-        true => Command::new(python),
+        true => {
+            let mut command = Command::new(&python[0]);
+            command.args(&python[1..]).arg(program);
+            command
+        }
         false => {
             let flags = stated(&source, "flags").next().unwrap_or_default();
             let within = program.strip_prefix(repository("")).unwrap();
             Command::new(scratch.compile(within.to_str().unwrap(), &format!("-O1 -g -w {flags}")))
         }
     };
-    command.args((program.extension().unwrap() == "py").then_some(program)).env("PYTHONDONTWRITEBYTECODE", "1");
+    command.env("PYTHONDONTWRITEBYTECODE", "1");
     let mut job = Target::spawn(command.current_dir(scratch.path("")).stderr(Stdio::null()));
     let ready = std::iter::repeat_with(|| job.line()).find(|line| line.starts_with("READY")).unwrap();
     let (verdicts, file) = (stated(&source, "verdict").next().unwrap(), scratch.path("job.snap"));
-    let is_healthy = !verdicts.contains("stuck") && !verdicts.contains("deadlock");
+    let is_healthy =
+        !verdicts.contains("stuck") && !verdicts.contains("deadlock") && stated(&source, "says").count() == 0;
 
     // It says READY just before the fault, and its other processes may still be on their way.
     let mut faults = Vec::new();
@@ -32,6 +38,7 @@ pub fn check(python: &Path, program: &Path) {
         let live = json(stallscope(&["why", "--json", "--force", &job.pid(), "--save"]).arg(&file));
         let (saved, text) = (json(stallscope(&["why", "--json"]).arg(&file)), succeed(stallscope(&["why"]).arg(&file)));
         assert_eq!(live, saved, "{program:?}");
+        assert_eq!(live["threads_paused"], 0);
         // The program's own file name must not count.
         let screen = text.lines().take(15).collect::<Vec<_>>().join("\n");
         let screen = screen.replace(program.file_name().unwrap().to_str().unwrap(), "");

@@ -130,7 +130,7 @@ fn nvidias_own_runtimes_reach_the_driver_through_the_probe() {
 
 #[test]
 fn python_frames_are_right_on_every_version() {
-    for version in ["3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t"] {
+    for version in ["3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15"] {
         let [python, script] = python(&format!("python-{version}"), "clients.py");
         if lacks_tools() || lacks(python.exists(), &format!("Python {version}")) {
             continue;

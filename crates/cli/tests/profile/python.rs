@@ -18,7 +18,7 @@ fn check_phases(python: &Path, stallscope: Command, method: &str) {
 
 #[test]
 fn every_version_with_frames_copied_at_the_sample() {
-    for version in ["3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t"] {
+    for version in ["3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15"] {
         let python = tool(&format!("python-{version}/bin/python"));
         if !lacks_root() && !lacks(python.exists(), &format!("Python {version}")) {
             check_phases(&python, stallscope(&[]), "bpf");

@@ -159,5 +159,5 @@ fn an_unknown_version_gets_native_frames_and_a_notice() {
     let dump = dump(&target.pid());
     assert!(functions(&threads(&dump)[0]).contains(&LOOP));
     assert_eq!(python_frames(&threads(&dump)[0]).count(), 0);
-    assert!(dump["processes"][0]["notices"].to_string().contains("3.8 to 3.14"), "{dump}");
+    assert!(dump["processes"][0]["notices"].to_string().contains("3.8 to 3.15"), "{dump}");
 }

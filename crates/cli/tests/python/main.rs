@@ -16,7 +16,7 @@ use std::process::Command;
 use common::*;
 use serde_json::Value;
 
-const VERSIONS: [&str; 9] = ["3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t"];
+const VERSIONS: [&str; 10] = ["3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15"];
 
 fn interpreter(version: &str) -> Option<PathBuf> {
     let python = tool(&format!("python-{version}/bin/python"));

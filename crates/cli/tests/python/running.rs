@@ -39,7 +39,7 @@ fn a_running_thread_shows_the_values_that_hold_still() {
 
 #[test]
 fn the_gils_holder_and_waiter_are_named() {
-    for (_, python) in interpreters(&["3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.14"]) {
+    for (_, python) in interpreters(&["3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.14", "3.15"]) {
         let target = Target::ready(script(&python, "flipping.py").arg("hog"));
         wait_until("the second thread waits for the GIL", || {
             let dump = dump(&target.pid());

@@ -77,7 +77,7 @@ fn locals_are_written_as_python_would_and_only_on_request() {
 
 #[test]
 fn suspended_tasks_have_their_await_chains() {
-    for (_, python) in interpreters(&VERSIONS[3..]) {
+    for (_, python) in interpreters(&VERSIONS) {
         let (target, mut expected) = reporting(&mut script(&python, "tasks.py"));
         // Python itself cannot see through an asynchronous generator.
         let through = expected["handler"].as_array().unwrap()[..2].iter().cloned();

@@ -53,7 +53,7 @@ fn the_guilty_rank_under_torchrun() {
 fn programs_that_state_their_own_truth() {
     let _alone = alone();
     for name in ["async_wait", "idle_server", "never_started", "receives_crossed", "two_jobs", "uneven_batches"] {
-        stated::check(&tool("torch/bin/python"), &repository(&format!("tests/programs/torch/{name}.py")));
+        stated::check(&[tool("torch/bin/python")], &repository(&format!("tests/programs/torch/{name}.py")));
     }
 }
 

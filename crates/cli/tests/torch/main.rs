@@ -3,6 +3,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod frameworks;
 mod gloo;
 mod nccl;
 #[cfg(feature = "torch-releases")]

@@ -5,7 +5,7 @@ use super::*;
 /// The kind, its verdict, and the `via` of a wait that must lead to a culprit.
 type Expected = (&'static str, &'static str, Option<&'static str>);
 
-const NATIVE: [Expected; 27] = [
+const NATIVE: [Expected; 28] = [
     ("lock-order", "deadlock", Some("mutex")),
     ("relock", "deadlock", Some("mutex")),
     ("holder-paused", "stuck", Some("mutex")),
@@ -21,6 +21,7 @@ const NATIVE: [Expected; 27] = [
     ("rwlock-writers-wait", "stuck", Some("rwlock")),
     ("join-under-lock", "deadlock", Some("join")),
     ("lost-signal", "stuck", Some("join")),
+    ("semaphore", "stuck", None),
     ("flock", "stuck", Some("file-lock")),
     ("posix-lock", "stuck", Some("file-lock")),
     ("flock-order", "deadlock", Some("file-lock")),
@@ -35,7 +36,7 @@ const NATIVE: [Expected; 27] = [
     ("lock-order-beside-work", "deadlock", Some("mutex")),
 ];
 
-const PYTHON: [Expected; 11] = [
+const PYTHON: [Expected; 12] = [
     ("rlock-order", "deadlock", Some("rlock")),
     ("plain-lock-order", "deadlock", Some("lock")),
     ("holder-sleeps", "stuck", Some("rlock")),
@@ -46,6 +47,7 @@ const PYTHON: [Expected; 11] = [
     ("child-fills-pipe", "deadlock", Some("pipe")),
     ("event-loop-blocked", "stuck", None),
     ("task-never-done", "stuck", None),
+    ("tasks-await-each-other", "deadlock", Some("task")),
     ("pool-worker-died", "stuck", None),
 ];
 
@@ -110,10 +112,7 @@ fn python_hangs() {
         if lacks(python.exists(), "conda-forge's interpreters") {
             return;
         }
-        let tasks = (version != "3.8").then_some(("tasks-await-each-other", "deadlock", None));
-        in_parallel(PYTHON.into_iter().chain(tasks), |expected| {
-            check_live(Case::python(&python, expected.0, &library), expected)
-        });
+        in_parallel(PYTHON, |expected| check_live(Case::python(&python, expected.0, &library), expected));
     }
 }
 
@@ -140,6 +139,7 @@ fn a_lock_that_parks_its_waiters_is_no_wait_for_work() {
 fn a_wait_for_a_silent_server_is_shown_and_not_called_idle() {
     let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let address = server.local_addr().unwrap().to_string();
+    std::thread::spawn(move || server.incoming().collect::<Vec<_>>());
     let start = |kind| {
         let case = Case::python("python3".as_ref(), kind, address.as_ref());
         Case { target: case.target.settled(), ..case }

@@ -45,7 +45,6 @@ fn what_could_be_either_is_never_called_stuck() {
     let scratch = Scratch::new();
     let program = scratch.compile(HANGS, "-w");
     assert_verdict(&Case::native(&program, "busy-holder").target.pid(), &["progressing", "unknown"], "a busy holder");
-    assert_verdict(&Case::native(&program, "semaphore").target.settled().pid(), &["unknown"], "a lone semaphore");
 }
 
 #[test]

@@ -4,9 +4,12 @@
 mod common;
 mod hangs;
 mod healthy;
+mod kinds;
 mod mpi;
 mod musl;
 mod replay;
+#[path = "../common/stated.rs"]
+mod stated;
 
 use std::process::Command;
 

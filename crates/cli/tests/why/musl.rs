@@ -32,7 +32,8 @@ fn a_hang_on_an_rwlock_or_a_stream_is_named_and_a_semaphore_is_not_taken_for_one
             let (verdict, summary) = (&diagnosis["verdict"], diagnosis["summary"].as_str().unwrap());
             let is_right = match kind {
                 "stream" => verdict == "stuck" && diagnosis["culprits"][0]["tid"] == case.culprits[0],
-                "semaphore" | "idle-pool" => !diagnosis.to_string().contains("rwlock") && verdict != "stuck",
+                "semaphore" => diagnosis["rule"] == "nobody-to-wake",
+                "idle-pool" => verdict == "idle",
                 _ => {
                     let lock = if kind.starts_with("rwlock") { "rwlock" } else { "mutex" };
                     (verdict == "stuck" || verdict == "unknown")

@@ -8,6 +8,7 @@ use crate::{Look, Scene};
 fn job(processes: u32) -> Snapshot {
     let stack = |name: String| Stack::from([Frame::python(name.into(), "a\n.py".into(), Some(3))]);
     let track = || Track {
+        has_returned: Some(false),
         looks: vec![Look { times: 11, state: 'S', ..Look::default() }],
         scenes: vec![Scene { frames: stack("earlier".into()), ..Scene::default() }],
         spins: false,
@@ -21,7 +22,7 @@ fn job(processes: u32) -> Snapshot {
             Thread::default(),
         ],
         python: Some(PythonProcess {
-            tasks: vec![Task { name: "task".into(), frames: stack("await".into()), awaits: Vec::new() }],
+            tasks: vec![Task { id: 8, name: "task".into(), frames: stack("await".into()), awaits: Vec::new() }],
             ..PythonProcess::default()
         }),
         ..Process::default()

@@ -1,12 +1,13 @@
 //! `why --json`.
 
 use analysis::why::{Cause, Diagnosis, Finding, Node, Standing, Verdict};
-use facts::{Id, Kind, Party};
+use facts::{Id, Kind, Party, Trap};
 use model::{Failure, Frame};
 use rustc_hash::FxHashSet;
 use serde::Serialize;
 
 use super::narrator::{Narrator, group_of};
+use super::trouble::death;
 
 /// An actor that any of many could wake has an edge to this many of them.
 const MOST_TARGETS: usize = 16;
@@ -18,6 +19,9 @@ pub struct Document<'a> {
     verdict: Verdict,
     summary: String,
     rule: &'static str,
+    /// More on the first finding, in sentences, and what usually helps.
+    remarks: Vec<String>,
+    cure: Option<&'static str>,
     culprits: Vec<Culprit<'a>>,
     waits: Vec<Edge<'a>>,
     #[serde(flatten)]
@@ -37,6 +41,9 @@ struct Place<'a> {
     tid: Option<u32>,
     host: Option<&'a str>,
     rank: Option<u32>,
+    /// The name of a task, which has the ids of the thread that runs it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    task: Option<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -84,7 +91,8 @@ fn place<'a>(node: &Node<'a>) -> Place<'a> {
     let actor = &node.actor;
     let process = Some(actor.process).filter(|process| process.was_read() && !matches!(actor.kind, Kind::Missing(_)));
     let (pid, host) = process.map(|process| (process.pid, &*process.host)).unzip();
-    Place { pid, host, tid: process.map(|_| actor.thread.tid), rank: node.rank() }
+    let task = if let Kind::Task { name, .. } = actor.kind { Some(name) } else { None };
+    Place { pid, host, task, tid: process.map(|_| actor.thread.tid), rank: node.rank() }
 }
 
 /// A rank on a host that was not read is no more than a suspect. Among dumps, nothing else is left of the guilty one.
@@ -104,6 +112,8 @@ impl<'a> Document<'a> {
             verdict: diagnosis.verdict,
             summary: narrator.summary(),
             rule: diagnosis.rule,
+            remarks: diagnosis.findings.first().map(|it| narrator.remarks(it)).unwrap_or_default(),
+            cure: diagnosis.findings.first().and_then(|it| narrator.cure(it)),
             culprits: findings.flat_map(|finding| culprits(&narrator, finding)).collect(),
             waits: (0..graph.nodes.len())
                 .flat_map(|id| gpu_edge(&narrator, id).into_iter().chain(edges(&narrator, id)))
@@ -121,7 +131,16 @@ impl<'a> Document<'a> {
 
 fn culprits<'a>(narrator: &Narrator<'_, 'a>, finding: &Finding) -> Vec<Culprit<'a>> {
     let (first, node) = (finding.culprits[0], narrator.node(finding.culprits[0]));
-    if let Cause::OwnerGone(tid @ Some(_)) = finding.cause {
+    let dead = |pid, reason| Culprit {
+        place: Place { pid: Some(pid), tid: Some(pid), rank: None, ..place(node) },
+        reason,
+        frames: &[],
+    };
+    if let Cause::OwnerGone(Some(pid)) = finding.cause
+        && node.actor.sleep_ms().is_some()
+    {
+        return vec![dead(pid, format!("has exited, and left {} behind", narrator.awaited(first)))];
+    } else if let Cause::OwnerGone(tid @ Some(_)) = finding.cause {
         let reason = format!("holds {} and has exited, or was left behind by a fork", narrator.awaited(first));
         return vec![Culprit { place: Place { tid, ..place(node) }, reason, frames: &[] }];
     }
@@ -129,9 +148,20 @@ fn culprits<'a>(narrator: &Narrator<'_, 'a>, finding: &Finding) -> Vec<Culprit<'
         let node = narrator.node(id);
         Culprit { place: place(node), reason: narrator.reason(finding, id), frames: node.actor.frames }
     };
-    // The tasks of a cycle share the thread that runs their loop.
-    let most = if matches!(node.actor.kind, Kind::Task { .. }) { 1 } else { usize::MAX };
-    finding.culprits.iter().filter(|&&id| !is_only_unread(narrator.node(id))).take(most).map(culprit).collect()
+    let has_died = finding.cause == Cause::Trapped
+        && matches!(node.actor.trouble().trap, Some(Trap::HolderDied | Trap::SleeperDied));
+    let holder = match &has_died.then(|| narrator.deaths(finding)).unwrap_or_default()[..] {
+        [only] => Some(dead(only.pid, format!("{}, and is the only process known to have died", death(only)))),
+        _ => None,
+    };
+    // Tasks share the thread that runs their loop.
+    let mut seen = FxHashSet::default();
+    let is_new = |&&id: &&Id| {
+        let actor = &narrator.node(id).actor;
+        !matches!(actor.kind, Kind::Task { .. } | Kind::Thread) || seen.insert((actor.family, actor.thread.tid))
+    };
+    let listed = finding.culprits.iter().filter(|&&id| !is_only_unread(narrator.node(id))).filter(is_new);
+    holder.into_iter().chain(listed.map(culprit)).collect()
 }
 
 fn gpu_edge<'a>(narrator: &Narrator<'_, 'a>, id: Id) -> Option<Edge<'a>> {
@@ -152,12 +182,12 @@ fn gpu_edge<'a>(narrator: &Narrator<'_, 'a>, id: Id) -> Option<Edge<'a>> {
 
 fn edges<'a>(narrator: &Narrator<'_, 'a>, id: Id) -> Vec<Edge<'a>> {
     let node = narrator.node(id);
-    let Some(need) = node.need.as_ref().filter(|_| !matches!(node.actor.kind, Kind::Task { .. })) else {
-        return Vec::new();
-    };
+    let Some(need) = &node.need else { return Vec::new() };
     let is_large = node.part.as_ref().is_some_and(|part| narrator.diagnosis.graph.jobs[part.job].size > MANY_RANKS);
     // A pipe that a process holds both ends of leads to no other thread.
-    let is_elsewhere = |&target: &Id| node.part.is_some() || narrator.node(target).actor.family != node.actor.family;
+    let is_elsewhere = |&target: &Id| {
+        node.part.is_some() || node.actor.is_task() || narrator.node(target).actor.family != node.actor.family
+    };
     let others = need.targets.iter().copied().filter(|&target| Some(target) != node.next).filter(is_elsewhere);
     let targets = node.next.into_iter().chain(others).take(if is_large { 1 } else { MOST_TARGETS });
     let targets = targets.map(|target| narrator.node(target)).filter(|target| !is_only_unread(target)).map(place);

@@ -7,6 +7,7 @@ mod reasons;
 mod rows;
 mod summary;
 mod text;
+mod trouble;
 
 pub use json::Document;
 pub use text::write;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use analysis::motion::Activity;
 use analysis::why::{Cause, Finding, Verdict};
-use facts::{Id, Kind, Nature, Party, Pose};
+use facts::{Id, Kind, Nature, Party, Pose, Reach};
 
 use super::narrator::Narrator;
 use crate::terminal::duration;
@@ -30,8 +30,15 @@ impl Narrator<'_, '_> {
         let (actor, wait) = (&node.actor, node.actor.thread.wait.as_ref());
         let is_lock = actor.wait.as_ref().is_some_and(|wait| wait.nature == Nature::Lock);
         let is_unnamed = actor.thread.python.as_ref().is_none_or(|python| python.wait.is_none());
+        let is_explained = actor.wait.as_ref().is_some_and(|it| {
+            matches!(it.via, "future" | "task" | "lock" | "collective")
+                || it.reach == Reach::Job && it.by_signal == facts::BySignal::Maybe && actor.thread.python.is_some()
+        });
         match wait.map(|wait| (&wait.object, wait.timeout_ms, &wait.on, &wait.syscall)) {
-            _ if node.part.is_some() => format!("waits in {}", self.awaited(id)),
+            _ if actor.is_task() && actor.sleep_ms().is_some() => {
+                format!("sleeps for {}", duration(Duration::from_millis(actor.sleep_ms().unwrap_or(0))))
+            }
+            _ if node.part.is_some() || actor.is_task() || is_explained => format!("waits in {}", self.awaited(id)),
             Some((None, Some(_), None, _)) if node.activity != Activity::Still => "only wakes to sleep again".into(),
             Some((None, Some(ms), None, _)) => format!("sleeps for up to {}", duration(Duration::from_millis(ms))),
             Some((Some(object), .., Some(call))) if !is_lock => format!("waits in {call} on {object}"),
@@ -64,20 +71,35 @@ impl Narrator<'_, '_> {
             }
             _ if is_further && actor.thread.wait.is_none() => "is running, outside the collective".into(),
             _ if is_further => format!("{}, outside the collective", blocked()),
-            Cause::Cycle if matches!(actor.kind, Kind::Task { .. }) => {
-                "runs the event loop of tasks that await each other".into()
-            }
             Cause::Cycle => {
                 format!("waits for {}, through {awaited}", node.next.map(|it| self.name(it)).unwrap_or_default())
             }
-            Cause::Busy if finding.verdict == Verdict::Unknown => {
-                "is busy in one function: slow, or in an endless loop".into()
+            Cause::Busy | Cause::InRut if finding.verdict == Verdict::Unknown => {
+                self.in_rut(id).unwrap_or_else(|| "is busy in one function: slow, or in an endless loop".into())
             }
-            Cause::Busy => "is busy".into(),
+            Cause::Trapped => self.trapped(id),
+            Cause::Polls if actor.what.name.is_some() => {
+                format!("only sleeps and wakes, with {awaited} in hand, which exists and names no holder")
+            }
+            Cause::Polls => "only sleeps and wakes at one place: it polls or backs off, or paces light work".into(),
+            Cause::Busy | Cause::InRut => "is busy".into(),
             Cause::Creeping => format!("wakes now and then in {awaited}, and may only be slow"),
             Cause::HasBusySibling => format!("{} while another thread works", blocked()),
             Cause::Blocked | Cause::Unwakeable if has_both_ends => {
                 format!("{}, whose other end only its own process has", blocked())
+            }
+            Cause::Unwakeable if actor.is_task() => {
+                format!("{}, with no task, timer or thread left to wake it", blocked())
+            }
+            Cause::Unwakeable if actor.blocks_tasks_of.is_some() => {
+                format!("blocks its event loop: it {}, which only that loop is left to end", blocked())
+            }
+            Cause::Unwakeable
+                if actor.wait.as_ref().is_some_and(|wait| wait.reach == Reach::Few)
+                    && node.need.is_some()
+                    && self.diagnosis.graph.siblings(id).len() > 1 =>
+            {
+                format!("{}, with no thread left that can reach it", blocked())
             }
             Cause::Unwakeable => format!("{}, with no thread left to wake it", blocked()),
             Cause::NotUnderstood => format!("{}, which may or may not be a wait for work", blocked()),
@@ -96,6 +118,9 @@ impl Narrator<'_, '_> {
                 "spins, waiting for a value that does not change; who should change it cannot be known".into()
             }
             Cause::Exited => "has exited".into(),
+            Cause::OwnerGone(Some(pid)) if actor.sleep_ms().is_some() => {
+                format!("keeps trying for {awaited}, whose holder, pid {pid}, has exited")
+            }
             Cause::OwnerGone(Some(tid)) => {
                 format!("waits for {awaited}, whose owner, thread {tid}, has exited or was left behind by a fork")
             }

@@ -57,7 +57,8 @@ fn own_frame<'d>(narrator: &Narrator<'d, '_>, id: Id) -> Option<&'d Frame> {
 fn row(narrator: &Narrator, ids: &[Id]) -> Row {
     let (first, node) = (ids[0], narrator.node(ids[0]));
     let mut who = match ids.iter().map(|&id| narrator.node(id)) {
-        _ if matches!(node.actor.kind, Kind::Task { .. }) => narrator.name(first),
+        _ if node.actor.is_task() && ids.len() > 1 => format!("{} and {} more", narrator.name(first), ids.len() - 1),
+        _ if node.actor.is_task() => narrator.name(first),
         all if all.clone().all(|node| node.is_rank) => words::numbered("rank", all.filter_map(|node| node.rank())),
         all if ids.iter().all(|&id| narrator.is_process(id)) => {
             words::numbered("pid", all.map(|node| node.actor.process.pid))

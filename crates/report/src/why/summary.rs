@@ -72,24 +72,46 @@ impl Narrator<'_, '_> {
         if let Some(headline) = self.rank_headline(finding) {
             return headline;
         }
+        self.plain_headline(finding) + &self.in_handler(finding)
+    }
+
+    /// What to call several of these.
+    fn noun(&self, ids: &[Id]) -> &'static str {
+        match () {
+            _ if ids.iter().all(|&id| self.node(id).is_rank) => "rank",
+            _ if ids.iter().all(|&id| self.node(id).actor.is_task()) => "task",
+            _ if ids.iter().all(|&id| self.is_process(id)) => "process",
+            _ => "thread",
+        }
+    }
+
+    fn plain_headline(&self, finding: &Finding) -> String {
         let Finding { culprits, waiters, cause, .. } = finding;
         let (name, reason) = (|| self.name(culprits[0]), || self.reason(finding, culprits[0]));
-        let noun = if culprits.iter().all(|&id| self.node(id).is_rank) { "rank" } else { "thread" };
+        let noun = self.noun(culprits);
         match (cause, &waiters[..]) {
             (Cause::PoolAsleep(pool), _) => {
                 format!("{} has {} queued, and all its workers sleep", pool.name, count(pool.queued as usize, "job"))
             }
             (Cause::Cycle, _) => self.cycle(culprits),
+            (Cause::Trapped, _) if culprits.len() > 1 => {
+                format!("each of {} {}", count(culprits.len(), noun), reason())
+            }
+            (Cause::Trapped, _) => format!("{} {}", name(), reason()),
             (_, []) if culprits.len() == 1 => format!("{} {}", name(), reason()),
             (Cause::Server, []) => format!("{} wait for servers; {} {}", count(culprits.len(), noun), name(), reason()),
             (_, []) => format!("each of {} {}", count(culprits.len(), noun), reason()),
             (_, &[only]) => format!("{} waits for {}, which {}", self.name(only), name(), reason()),
-            _ => format!("{} wait for {}, which {}", count(waiters.len(), "thread"), name(), reason()),
+            _ => format!("{} wait for {}, which {}", count(waiters.len(), self.noun(waiters)), name(), reason()),
         }
     }
 
     fn cycle(&self, members: &[Id]) -> String {
-        if let Kind::Task { scheduler, .. } = self.node(members[0]).actor.kind {
+        let only_awaits = |&id: &Id| self.node(id).need.as_ref().is_some_and(|need| need.needs_all);
+        if let Kind::Task { scheduler, .. } = self.node(members[0]).actor.kind
+            && members.len() > 1
+            && members.iter().all(only_awaits)
+        {
             let name = |&id: &Id| self.name(id).trim_start_matches("task ").to_owned();
             let names = words::some_of(members.iter().map(name), LONGEST_NAMED_CYCLE);
             return format!("the {scheduler} tasks {names} await each other");

@@ -35,7 +35,7 @@ pub fn write(diagnosis: &Diagnosis, all: bool, out: &mut dyn Write) -> io::Resul
         crate::slow::write_rows(slow, out)?;
     }
 
-    let mut shown = FxHashSet::<Id>::default();
+    let (mut shown, mut cures) = (FxHashSet::<Id>::default(), FxHashSet::default());
     // The bottlenecks say more than who happened to wait at the last look.
     let findings = if is_slow && !all { &[] } else { &diagnosis.findings[..] };
     for (index, finding) in findings.iter().enumerate().take(if all { usize::MAX } else { MOST_FINDINGS }) {
@@ -44,6 +44,10 @@ pub fn write(diagnosis: &Diagnosis, all: bool, out: &mut dyn Write) -> io::Resul
         }
         shown.extend(rows::chain(&narrator, finding, out)?);
         explain(&narrator, finding, index == 0, out)?;
+        narrator.remarks(finding).iter().try_for_each(|remark| writeln!(out, "{}", Text(remark)))?;
+        if let Some(cure) = narrator.cure(finding).filter(|&cure| cures.insert(cure)) {
+            writeln!(out, "{STRONG}Usual cure:{STRONG:#} {cure}.")?;
+        }
     }
     if let Some(more @ 1..) = findings.len().checked_sub(MOST_FINDINGS).filter(|_| !all) {
         writeln!(out, "{} (--all).", count(more, "more finding"))?;

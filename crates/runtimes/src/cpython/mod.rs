@@ -1,19 +1,29 @@
 //! CPython: the GIL, and the waits of its standard library. The crate `python` reads them.
 
 mod frames;
+mod ruts;
 mod time;
+mod wakers;
 
-use facts::{Actor, Facts, Nature, Party, Reach, Resource, Retries, Role, Sampled, Wait, What};
+use facts::{Actor, BySignal, Facts, Nature, Party, Reach, Resource, Retries, Role, Sampled, Wait, What};
 use model::profile::Location;
 use model::python::{Awaited, Gil, Owner, PythonWait};
-use model::{Frame, Process, Via};
+use model::{Frame, Process, RuntimeRecord, Via};
 
 use crate::blocker;
-use crate::runtime::Runtime;
+use crate::runtime::{Runtime, Target, is_function};
+
+const READ_WHILE_WAITING: &str = "use communicate() in place of wait(), so that the child's pipes are served meanwhile";
+
+const RELEASE_RESPONSES: &str = "each response keeps its connection until it is read to the end or closed: close it, or use it in a with block";
 
 pub struct CPython;
 
 impl Runtime for CPython {
+    fn read(&self, target: &Target, process: &mut Process) -> Option<RuntimeRecord> {
+        wakers::read(target.python.filter(|_| target.is_repeated)?, process)
+    }
+
     fn explain(&self, facts: &mut Facts) {
         for (id, actor) in facts.actors.iter_mut().enumerate() {
             let Some(python) = &actor.thread.python else { continue };
@@ -28,8 +38,15 @@ impl Runtime for CPython {
                 actor.what = What::new("the GIL", None);
             } else if let Some(wait) = &python.wait {
                 explain(actor, wait);
+            } else if let Some(rut) = ruts::find(actor.thread) {
+                actor.trouble_mut().rut = Some(rut);
+            } else if let Some(wait) = &actor.wait {
+                if wait.via == "child" && actor.frames.iter().any(|it| is_function(it, "/subprocess.py", "wait")) {
+                    actor.trouble_mut().cycle_cure = Some(READ_WHILE_WAITING);
+                }
             }
         }
+        wakers::explain(facts);
     }
 
     fn role(&self, process: &Process, frame: &Frame) -> Option<Role> {
@@ -57,7 +74,7 @@ fn explain<'a>(actor: &mut Actor<'a>, wait: &'a PythonWait) {
         Awaited::RLock => (Nature::Lock, "rlock"),
         Awaited::Import => (Nature::Lock, "import"),
         Awaited::Thread => (Nature::Completion, "join"),
-        Awaited::Future | Awaited::QueuedFuture => (Nature::Completion, "future"),
+        Awaited::Future | Awaited::QueuedFuture | Awaited::Futures => (Nature::Completion, "future"),
         Awaited::PoolResult => (Nature::Handover, "future"),
         Awaited::Batch => (Nature::Delivery, "dataloader"),
         Awaited::QueueJoin | Awaited::QueuePut | Awaited::Barrier => (Nature::Handover, "condition"),
@@ -73,5 +90,10 @@ fn explain<'a>(actor: &mut Actor<'a>, wait: &'a PythonWait) {
         Awaited::Lock | Awaited::RLock if owner.is_some() => Retries::OnTimeout,
         _ => Retries::Never,
     };
-    actor.wait = Some(Wait { retries, is_inferred: wait.inferred, ..Wait::new(nature, via, owner) });
+    if actor.frames.iter().any(|frame| is_function(frame, "/urllib3/connectionpool.py", "_get_conn")) {
+        actor.trouble_mut().cure = Some(RELEASE_RESPONSES);
+    }
+    // An Event that has no name is how a program rests until it is killed.
+    let by_signal = if wait.on == Awaited::Event && wait.name.is_none() { BySignal::Maybe } else { BySignal::ThroughHandler };
+    actor.wait = Some(Wait { retries, by_signal, is_inferred: wait.inferred, ..Wait::new(nature, via, owner) });
 }

@@ -2,14 +2,39 @@
 
 use facts::{Facts, Party, Pool, Resource};
 use model::python::Awaited;
+use model::{Process, RuntimeRecord};
 use rustc_hash::FxHashMap;
 
-use crate::runtime::Runtime;
+use crate::runtime::{Runtime, Target, actor_of, records};
+
+const NAME: &str = "executors";
+const OWN_POOL: &str = "a task must not wait for work on its own pool: give that work a second pool, or call it directly";
+
+/// Each thread that waits for several futures, and the threads that compute them.
+type Evidence = Vec<(u32, Vec<u32>)>;
 
 pub struct Executors;
 
 impl Runtime for Executors {
+    fn read(&self, target: &Target, process: &mut Process) -> Option<RuntimeRecord> {
+        let workers = |thread: &model::Thread| {
+            let (python, wait) = (target.python?, thread.python.as_ref()?.wait.as_ref()?);
+            let futures = python.heap.members(wait.object.filter(|_| wait.on == Awaited::Futures)?)?;
+            Some((thread.tid, python.workers_running(&futures)))
+        };
+        let evidence: Evidence = process.threads.iter().filter_map(workers).collect();
+        RuntimeRecord::new(NAME, &evidence, Vec::new()).filter(|_| !evidence.is_empty())
+    }
+
     fn explain(&self, facts: &mut Facts) {
+        for (family, process) in facts.snapshot.processes.iter().enumerate() {
+            for (tid, workers) in records::<Evidence>(process, NAME).into_iter().flat_map(|records| records.0) {
+                let wait = actor_of(facts, family, tid).and_then(|id| facts.actors[id].wait.as_mut());
+                if let Some(wait) = wait.filter(|wait| wait.via == "future") {
+                    wait.parties = workers.into_iter().map(Party::Thread).collect();
+                }
+            }
+        }
         for (process, family) in facts.snapshot.processes.iter().zip(&facts.families) {
             let Some(python) = process.python.as_ref().filter(|python| !python.pools.is_empty()) else { continue };
             let by_tid: FxHashMap<_, _> = process.threads.iter().map(|it| it.tid).zip(family.threads.clone()).collect();
@@ -27,9 +52,10 @@ impl Runtime for Executors {
             }
             for actor in &mut facts.actors[family.threads.clone()] {
                 let awaited = actor.thread.python.as_ref().and_then(|python| python.wait.as_ref());
-                let is_queued = awaited.is_some_and(|it| it.on == Awaited::QueuedFuture && it.owner.is_none());
-                if let Some(wait) = actor.wait.as_mut().filter(|wait| is_queued && wait.via == "future") {
+                let is_queued = awaited.is_some_and(|it| matches!(it.on, Awaited::QueuedFuture | Awaited::Futures));
+                if let Some(wait) = actor.wait.as_mut().filter(|wait| is_queued && wait.via == "future" && wait.parties.is_empty()) {
                     (wait.parties, wait.is_inferred) = (vec![Party::HolderOf(turn)], true);
+                    actor.trouble_mut().cycle_cure = Some(OWN_POOL);
                 }
             }
         }

@@ -2,7 +2,7 @@
 
 mod time;
 
-use facts::{Actor, Facts, Nature, Pose, Reach, Retries, Role, Wait, What};
+use facts::{Actor, BySignal, Facts, Nature, Pose, Reach, Retries, Role, Wait, What};
 use model::{Frame, Process, Via};
 
 use crate::blocker;
@@ -46,8 +46,11 @@ fn explain(actor: &mut Actor) {
         Via::Join => (What::new("join", None), wait(Nature::Completion, "join")),
         Via::Condition | Via::SharedCondition => {
             actor.pose = Pose::Parked;
-            let reach = if on.via == Via::Condition { Reach::Process } else { Reach::Job };
-            (What::new("condition or semaphore", None), Wait { reach, ..wait(Nature::Signal, "condition") })
+            let (reach, by_signal) = match on.via {
+                Via::Condition => (Reach::Process, BySignal::ThroughHandler),
+                _ => (Reach::Job, BySignal::Maybe),
+            };
+            (What::new("condition or semaphore", None), Wait { reach, by_signal, ..wait(Nature::Signal, "condition") })
         }
         _ => return,
     };

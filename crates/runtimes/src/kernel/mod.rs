@@ -1,10 +1,11 @@
 //! Linux: sleeps, pipes, sockets, children and locks on files.
 
+mod connections;
 mod time;
 
-use facts::{Actor, Facts, Listens, Nature, Pose, Reach, Role, Sampled, Wait, What};
+use facts::{Actor, Facts, Listens, Nature, Party, Pose, Reach, Role, Sampled, Wait, What};
 use model::profile::{Kind, Location};
-use model::{Frame, Holder, Process, Via};
+use model::{Blocker, Frame, Holder, Process, Via};
 
 use crate::blocker;
 use crate::runtime::{Runtime, starts_with_any};
@@ -44,6 +45,10 @@ pub struct Kernel;
 impl Runtime for Kernel {
     fn explain(&self, facts: &mut Facts) {
         facts.actors.iter_mut().for_each(explain);
+        for (process, family) in facts.snapshot.processes.iter().zip(&mut facts.families) {
+            family.deaths.extend(&process.failed_children);
+        }
+        connections::explain(facts);
     }
 
     fn role(&self, _: &Process, frame: &Frame) -> Option<Role> {
@@ -69,6 +74,10 @@ fn explain(actor: &mut Actor) {
     let Some(wait) = &thread.wait else { return };
     let (call, on) = (wait.syscall.as_deref().unwrap_or_default(), wait.on.as_ref());
     actor.what = What::new(call, None);
+    if let Some(on) = on.filter(|on| on.is_retried) {
+        actor.pose = Pose::Sleeps(wait.timeout_ms.unwrap_or(u64::MAX));
+        return retry(actor, on);
+    }
     actor.pose = match (call, on.map(|on| on.via)) {
         (_, Some(Via::Poll)) => Pose::Polls,
         ("pause", None) => Pose::Sleeps(u64::MAX),
@@ -107,4 +116,16 @@ fn explain(actor: &mut Actor) {
         _ => What::new(format!("{call}({via})"), None),
     };
     actor.wait = Some(Wait { reach: Reach::Anyone, ..Wait::new(nature, via, blocker::parties(on)) });
+}
+
+fn retry<'a>(actor: &mut Actor<'a>, on: &'a Blocker) {
+    actor.what = What::new("lock file", on.name.as_deref());
+    let wait = Wait::new(Nature::Lock, "file-lock", blocker::parties(on));
+    if matches!(wait.parties[..], [Party::Gone(_)] | [Party::Outside]) {
+        actor.trouble_mut().cure = Some("if no process is using the lock file, a killed one has left it behind: remove it");
+    }
+    // Nothing shows that a file which names no holder is a lock at all.
+    if wait.parties != [Party::Outside] {
+        actor.wait = Some(Wait { reach: Reach::Anyone, is_inferred: true, ..wait });
+    }
 }

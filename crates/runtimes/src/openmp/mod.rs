@@ -2,7 +2,7 @@
 
 mod time;
 
-use facts::{ByStack, Facts, Purpose};
+use facts::{ByStack, Facts, Purpose, Role};
 
 use crate::runtime::{Runtime, starts_with_any};
 
@@ -22,6 +22,10 @@ impl Runtime for OpenMp {
                 actor.purpose = Purpose::SpinningHelper;
             }
         }
+    }
+
+    fn role(&self, _: &model::Process, frame: &model::Frame) -> Option<Role> {
+        starts_with_any(&frame.module, &LIBRARIES).then_some(Role::Template)
     }
 
     fn meaning(&self, location: &model::profile::Location) -> Option<facts::Meaning> {

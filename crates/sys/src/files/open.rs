@@ -57,14 +57,21 @@ impl Root {
         Ok(Self { path: folder.into(), handle: Kept::new(opening(|| handle(folder))?).ok() })
     }
 
+    /// Of a file or a folder, which is not opened.
+    pub fn metadata(&self, path: &Path) -> io::Result<Metadata> {
+        opening(|| self.handle_of(path))?.metadata()
+    }
+
+    fn handle_of(&self, path: &Path) -> io::Result<File> {
+        match &self.handle {
+            Some(root) => handle_inside(root, path),
+            None => handle_inside(&handle(&self.path)?, path),
+        }
+    }
+
     /// Absolute symbolic links resolve inside this root, as they do for the process.
     pub fn open(&self, path: &Path) -> io::Result<RegularFile> {
-        opening(|| {
-            RegularFile::reopen(match &self.handle {
-                Some(root) => handle_inside(root, path)?,
-                None => handle_inside(&handle(&self.path)?, path)?,
-            })
-        })
+        opening(|| RegularFile::reopen(self.handle_of(path)?))
     }
 }
 

@@ -4,6 +4,8 @@ mod event;
 mod one_shot;
 mod ring;
 pub mod sampling;
+mod tripwire;
 
 pub use event::wait;
 pub use one_shot::{OneShot, Sample, hold_ready};
+pub use tripwire::Tripwire;

@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 
 const PF_EXITING: u64 = 4;
+const PF_FORKNOEXEC: u64 = 0x40;
 const PF_KTHREAD: u64 = 0x0020_0000;
 /// PF_IO_WORKER and PF_USER_WORKER: the threads of io_uring and vhost.
 const PF_WORKER: u64 = 0x10 | 0x4000;
@@ -25,6 +26,8 @@ pub struct Stat {
     pub layout: [u64; 2],
     /// The processor that the thread last ran on.
     pub processor: u32,
+    /// As `wait` would give it, once it has exited.
+    pub wait_status: i32,
 }
 
 impl Stat {
@@ -32,7 +35,7 @@ impl Stat {
         // The name may hold anything, parentheses included.
         let open = line.iter().position(|&byte| byte == b'(')?;
         let close = line.iter().rposition(|&byte| byte == b')')?;
-        let mut fields = [""; 40];
+        let mut fields = [""; 53];
         let rest = str::from_utf8(line.get(close + 1..)?).ok()?;
         fields[3..].iter_mut().zip(rest.split_ascii_whitespace()).for_each(|(slot, field)| *slot = field);
         // Numbered as in proc_pid_stat(5).
@@ -48,6 +51,7 @@ impl Stat {
             started_at_ticks: number(22),
             layout: [number(26), number(28)],
             processor: number(39) as u32,
+            wait_status: number(52) as i32,
         })
     }
 
@@ -58,6 +62,11 @@ impl Stat {
     /// A thread of the process that the kernel runs, and that has no user stack.
     pub fn is_kernel_worker(&self) -> bool {
         self.flags & PF_WORKER != 0
+    }
+
+    /// Of a process's first thread: it has not called `exec` since it was forked.
+    pub fn is_forked(&self) -> bool {
+        self.flags & PF_FORKNOEXEC != 0
     }
 
     /// It has begun to exit, or is done.
@@ -106,6 +115,11 @@ impl Status {
 
     pub fn capabilities(&self) -> u64 {
         self.field("CapEff").and_then(|mask| u64::from_str_radix(mask, 16).ok()).unwrap_or(0)
+    }
+
+    /// A set of signals such as `SigCgt`, in which bit 0 is signal 1.
+    pub fn signals(&self, name: &str) -> Option<u64> {
+        u64::from_str_radix(self.field(name)?, 16).ok()
     }
 
     /// How often the thread has left a processor.

@@ -1,21 +1,23 @@
 //! What is left, in a job where nothing moves. A thread to which none of these applies waits for work.
 
-use facts::{Nature, Pose, Urgency};
+use facts::{Nature, Pose, Purpose, Urgency};
 
 use super::awaited::{LONG_SLEEP_MS, is_overdue};
 use super::case::{Case, Rule, Ruling, stuck, stuck_if, unknown};
-use crate::motion::Activity;
+use crate::motion::{Activity, is_in_rut, is_short_sleep, only_sleeps};
 use crate::why::verdict::Cause;
 
 pub const RULES: &[Rule] = &[
     ("channel-full", channel_full),
     ("owner-unknown", owner_unknown),
     ("nobody-to-wake", nobody_to_wake),
+    ("gets-nowhere", gets_nowhere),
     ("stack-not-read", stack_not_read),
     ("awaited-rests", awaited_rests),
     ("tasks-blocked", tasks_blocked),
     ("server-silent", server_silent),
     ("not-understood", not_understood),
+    ("only-sleeps", sleeps),
 ];
 
 fn nature(case: &Case) -> Option<Nature> {
@@ -33,14 +35,14 @@ fn channel_full<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
 
 fn owner_unknown<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
     let (nature, is_unwakeable) = (nature(case)?, case.node.is_unwakeable);
+    // A thread that sleeps for ever will not let go of anything either.
+    let is_sure = is_unwakeable || (nature == Nature::Lock && case.all.is_asleep_for_good[case.actor.family]);
     let may_be_a_signal = nature == Nature::Latch && !is_unwakeable;
-    (nature.urgency() == Urgency::Prompt && !may_be_a_signal).then(|| stuck_if(is_unwakeable, Cause::OwnerUnknown))
+    (nature.urgency() == Urgency::Prompt && !may_be_a_signal).then(|| stuck_if(is_sure, Cause::OwnerUnknown))
 }
 
-/// A signal handler may post a semaphore or write to a pipe, and many programs end that way.
 fn nobody_to_wake<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
-    let is_sure = nature(case)? == Nature::Handover || !matches!(case.actor.pose, Pose::Parked | Pose::Polls);
-    case.node.is_unwakeable.then(|| stuck_if(is_sure, Cause::Unwakeable))
+    case.node.is_unwakeable.then(|| stuck_if(!case.may_wait_for_signal(), Cause::Unwakeable))
 }
 
 fn stack_not_read<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
@@ -72,4 +74,20 @@ fn not_understood<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
         _ => false,
     };
     is_strange.then(|| unknown(Cause::NotUnderstood))
+}
+
+fn gets_nowhere<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
+    let is_busy = case.node.activity == Activity::Working;
+    (is_busy && is_in_rut(case.actor, case.node.summary.as_ref())).then(|| unknown(Cause::InRut))
+}
+
+/// A server's main thread may do nothing else while the others serve. So may any thread that nobody waits for.
+fn sleeps<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
+    let (actor, has_woken) = (case.actor, case.node.activity != Activity::Still);
+    // A native program that was not seen to wake may be `sleep` itself.
+    let may_loop = has_woken || actor.thread.python.is_some();
+    let is_awaited = case.holds_up_lead && !case.all.is_serving && actor.purpose == Purpose::Program;
+    let names_lock = actor.what.name.is_some();
+    let only_sleeps = is_short_sleep(actor) && only_sleeps(actor, case.node.summary.as_ref());
+    (only_sleeps && may_loop && (is_awaited || (names_lock && matters(case)))).then(|| unknown(Cause::Polls))
 }

@@ -2,7 +2,7 @@
 
 use facts::{Nature, Urgency};
 
-use super::case::{Case, Rule, Ruling, stuck, stuck_if};
+use super::case::{Case, Rule, Ruling, stuck_if};
 use crate::motion::Activity;
 use crate::why::verdict::Cause;
 
@@ -22,11 +22,15 @@ pub fn is_overdue(case: &Case) -> bool {
 fn cannot_end<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
     let need =
         case.node.need.as_ref().filter(|_| case.demand == Some(Urgency::Completion) && case.node.is_unwakeable)?;
-    Some(stuck(match need.nature {
-        Nature::Output => Cause::Blocked,
-        nature if nature.urgency() == Urgency::Prompt => Cause::OwnerUnknown,
-        _ => Cause::Unwakeable,
-    }))
+    let is_sure = need.nature != Nature::Signal || !case.has_handler_for_it();
+    Some(stuck_if(
+        is_sure,
+        match need.nature {
+            Nature::Output => Cause::Blocked,
+            nature if nature.urgency() == Urgency::Prompt => Cause::OwnerUnknown,
+            _ => Cause::Unwakeable,
+        },
+    ))
 }
 
 fn sleeps<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {

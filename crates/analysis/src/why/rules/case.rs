@@ -1,6 +1,6 @@
 //! What a rule is given, and what it gives.
 
-use facts::{Actor, Id, Urgency};
+use facts::{Actor, BySignal, Id, Nature, Pose, Urgency};
 
 use crate::motion::Advance;
 use crate::why::graph::{Graph, Node};
@@ -36,6 +36,8 @@ pub struct Circumstances {
     pub is_busy: Vec<bool>,
     pub is_awake: Vec<bool>,
     pub is_listening: Vec<bool>,
+    /// And whether each of its threads either sleeps without end, or waits without end for another of them.
+    pub is_asleep_for_good: Vec<bool>,
 }
 
 impl Circumstances {
@@ -43,11 +45,23 @@ impl Circumstances {
         use crate::motion::Activity::{Ticking, Working};
         let listens = |node: &Node| node.actor.listens.is_some() && !node.actor.is_runtimes() && node.part.is_none();
         let any = |test: &dyn Fn(&Node) -> bool| {
-            graph.families.iter().map(|family| graph.nodes[family.threads.clone()].iter().any(test)).collect()
+            graph.families.iter().map(|family| graph.nodes[family.threads.clone()].iter().any(test)).collect::<Vec<_>>()
         };
         Self {
             is_anything_moving: graph.advance() == Advance::Clear,
-            is_serving: graph.nodes.iter().any(|node| listens(node) && !node.actor.asks_server),
+            is_serving: graph
+                .nodes
+                .iter()
+                .any(|it| listens(it) && !it.actor.asks_server && !it.actor.process.is_outside),
+            is_asleep_for_good: any(&|node| {
+                let is_inner = |wait: &facts::Wait| wait.reach == facts::Reach::Process && wait.parties.is_empty();
+                let waits =
+                    node.need.is_some() && !node.has_timeout() && node.actor.wait.as_ref().is_some_and(is_inner);
+                !waits && node.actor.sleep_ms() != Some(u64::MAX)
+            })
+            .into_iter()
+            .map(|may_move: bool| !may_move)
+            .collect(),
             is_busy: any(&|node| node.is_busy()),
             is_awake: any(&|node| {
                 matches!(node.activity, Working | Ticking) && node.actor.purpose != facts::Purpose::Housekeeping
@@ -67,6 +81,12 @@ pub struct Case<'g, 'a> {
     pub demand: Option<Urgency>,
     /// The most telling of the waits between ranks that end here, its own included.
     pub timing: Option<Timing>,
+    /// It is a main thread or a main task, or one of those waits for it.
+    pub holds_up_lead: bool,
+    /// The farthest of those that wait for it with a request.
+    pub asker: Option<&'g Node<'a>>,
+    /// Whether its process, or one that waits for it, has a signal handler that could end a wait, if that is known.
+    has_handlers: Option<bool>,
     direct: &'g [Id],
 }
 
@@ -75,7 +95,21 @@ impl<'g, 'a> Case<'g, 'a> {
     pub fn new(graph: &'g Graph<'a>, all: &'g Circumstances, root: Id, direct: &'g [Id], held_up: &[Id]) -> Self {
         let parts = held_up.iter().chain([&root]).filter_map(|&id| graph.nodes[id].part.as_ref());
         let (node, demand) = (&graph.nodes[root], held_up.iter().filter_map(|&id| graph.demand(id)).max());
-        Self { graph, all, node, actor: &node.actor, demand, timing: parts.map(|part| part.timing).max(), direct }
+        let pressing =
+            || held_up.iter().filter(|&&id| graph.demand(id) > Some(Urgency::Work)).map(|&id| &graph.nodes[id]);
+        let handlers = |node: &Node| graph.families[node.actor.family].has_handlers;
+        Self {
+            timing: parts.map(|part| part.timing).max(),
+            holds_up_lead: node.actor.leads() || pressing().any(|node| node.actor.leads()),
+            asker: pressing().rfind(|node| node.need.as_ref().is_some_and(|need| need.nature == Nature::Reply)),
+            has_handlers: pressing().map(handlers).find(|&has| has == Some(true)).unwrap_or(handlers(node)),
+            actor: &node.actor,
+            graph,
+            all,
+            node,
+            demand,
+            direct,
+        }
     }
 
     /// Those that wait for it directly.
@@ -90,6 +124,22 @@ impl<'g, 'a> Case<'g, 'a> {
 
     pub fn is_needed_now(&self) -> bool {
         self.demand == Some(Urgency::Prompt)
+    }
+
+    /// A signal handler may post a semaphore or write to a pipe, and many programs end that way.
+    pub fn may_wait_for_signal(&self) -> bool {
+        let Some(wait) = self.actor.wait.as_ref().filter(|wait| wait.nature != Nature::Handover) else { return false };
+        let is_passive = self.actor.is_task() || matches!(self.actor.pose, Pose::Parked | Pose::Polls);
+        is_passive
+            && match wait.by_signal {
+                BySignal::Maybe => wait.nature != Nature::Lock,
+                BySignal::ThroughHandler => self.has_handlers != Some(false) || !self.holds_up_lead,
+                BySignal::Never => false,
+            }
+    }
+
+    pub fn has_handler_for_it(&self) -> bool {
+        self.has_handlers == Some(true) && self.may_wait_for_signal()
     }
 
     pub fn is_long(&self) -> bool {

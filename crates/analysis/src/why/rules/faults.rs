@@ -19,7 +19,7 @@ pub const RULES: &[Rule] = &[
     ("spins", spins),
 ];
 
-/// A task that is in no cycle waits for something that was not followed.
+/// It waits for work, or for something that was not followed.
 fn not_a_thread<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
     (case.actor.kind != Kind::Thread).then_some(Ruling::Harmless)
 }

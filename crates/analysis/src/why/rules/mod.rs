@@ -8,8 +8,11 @@ mod devices;
 mod faults;
 mod holders;
 mod ranks;
+mod replies;
+mod tasks;
 #[cfg(test)]
 mod tests;
+mod traps;
 
 pub use case::{Case, Circumstances};
 use case::{Rule, Ruling};
@@ -22,8 +25,17 @@ use crate::motion::Activity;
 
 /// The first rule that applies gives the verdict. The tables go from what is known of the root itself, through how
 /// much it is needed, to what can be said of a thread that nobody waits for.
-const TABLES: [&[Rule]; 6] =
-    [devices::RULES, ranks::RULES, faults::RULES, holders::RULES, awaited::RULES, alone::RULES];
+const TABLES: [&[Rule]; 9] = [
+    devices::RULES,
+    ranks::RULES,
+    traps::RULES,
+    tasks::RULES,
+    replies::RULES,
+    faults::RULES,
+    holders::RULES,
+    awaited::RULES,
+    alone::RULES,
+];
 
 /// The rule's name, its verdict and the cause. Nothing if the root is harmless.
 pub fn judge_root<'a>(case: &Case<'_, 'a>) -> Option<(&'static str, Verdict, Cause<'a>)> {

@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use facts::{Device, Group, Kind, Leg, Log, Members, Nature, Operation, Party, Pool, Pose, Purpose, Reached, Shape};
+use facts::{
+    BySignal, Device, Group, Kind, Leg, Log, Loss, Members, Nature, Operation, Party, Pool, Pose, Purpose, Reach,
+    Reached, Rut, Shape, Trap, Wait,
+};
 use model::gpu;
 
 use super::{Case, Circumstances, TABLES, first_ruling};
@@ -95,6 +98,87 @@ fn launcher() -> Sketch {
     main().waits(Nature::Completion, &[Party::Process(100)])
 }
 
+fn trapped(trap: Trap<'static>) -> Sketch {
+    main().waits(Nature::Completion, &[]).actor(move |it| it.trouble_mut().trap = Some(trap))
+}
+
+fn with_wait(sketch: Sketch, nature: Nature, edit: fn(&mut Wait)) -> Sketch {
+    sketch.waits(nature, &[]).actor(move |it| it.wait.iter_mut().for_each(edit))
+}
+
+fn task(tid: u32, is_main: bool) -> Sketch {
+    thread(1, tid).actor(move |it| it.kind = Kind::Task { scheduler: "loop", name: "t", is_main, has_stayed: true })
+}
+
+/// The main thread has asked a server that is outside the job.
+fn asking(server: Sketch) -> Job {
+    job([main().waits(Nature::Reply, &[Party::Thread(5)]), server.process(|it| it.is_outside = true)])
+}
+
+fn trouble_cases() -> Vec<(&'static str, Verdict, Job)> {
+    let by_handler = |sketch, has_handlers| {
+        let sketch = with_wait(sketch, Nature::Signal, |it| it.by_signal = BySignal::ThroughHandler);
+        sketch.family(move |it| it.has_handlers = Some(has_handlers))
+    };
+    let unreached =
+        |sketch| with_wait(sketch, Nature::Signal, |it| (it.reach, it.by_signal) = (Reach::Few, BySignal::Never));
+    let forked = |is_sure| trapped(Trap::LeftByFork { library: None, is_sure });
+    let in_call = |steady| {
+        let sketch = main().does(Working).actor(|it| it.trouble_mut().rut = Some(Rut::OneCall(None, 1)));
+        sketch.edited(move |it| it.motion.get_or_insert_default().steady_frames = steady)
+    };
+    let polling = |sketch: Sketch| {
+        sketch.sleeps(50).edited(|it| {
+            let scene = model::Scene { frames: it.frames.clone(), ..Default::default() };
+            let look =
+                |n: u16| model::Look { times: 1, state: 'S', runs: n.into(), variables: n, ..Default::default() };
+            let scenes = vec![model::Scene { asleep: Some(model::Asleep::Kernel(None, None)), ..scene }];
+            it.track = Some(model::Track { looks: (0..10).map(look).collect(), scenes, ..Default::default() }.into());
+        })
+    };
+    let behind_task =
+        |holder: Sketch| job([main().listens(), task(2, false).waits(Nature::Latch, &[Party::Actor(2)]), holder]);
+    let dead_loop = || main().waits(Nature::Input, &[]);
+    vec![
+        ("left-by-fork", Stuck, beside_work(forked(true))),
+        ("left-by-fork", Stuck, job([forked(false).posed(Pose::Other)])),
+        ("job-moves", Progressing, beside_work(forked(false))),
+        ("holder-died", Stuck, beside_work(trapped(Trap::HolderDied))),
+        ("job-moves", Progressing, job([trapped(Trap::HolderDied).does(Working)])),
+        ("work-lost", Stuck, beside_work(trapped(Trap::WorkLost(Loss::WorkerReplaced)))),
+        ("work-unscheduled", Stuck, job([trapped(Trap::Unscheduled { is_sure: true })])),
+        ("work-unscheduled", Unknown, job([trapped(Trap::Unscheduled { is_sure: false })])),
+        ("work-unscheduled", Progressing, beside_work(trapped(Trap::Unscheduled { is_sure: true }))),
+        ("peers-missing", Unknown, job([trapped(Trap::PeersMissing { arrived: 1, size: 2 })])),
+        ("out-of-reach", Stuck, beside_work(unreached(main()))),
+        ("out-of-reach", Idle, job([main().listens(), unreached(other())])),
+        ("nobody-to-wake", Stuck, job([by_handler(main(), false)])),
+        ("nobody-to-wake", Unknown, job([by_handler(main(), true)])),
+        (
+            "awaited-cannot-end",
+            Unknown,
+            job([
+                main().waits(Nature::Completion, &[Party::Thread(2)]).family(|it| it.has_handlers = Some(true)),
+                by_handler(other(), true),
+            ]),
+        ),
+        ("task-cannot-end", Stuck, job([dead_loop(), task(2, true).waits(Nature::Handover, &[])])),
+        ("task-cannot-end", Unknown, job([dead_loop(), task(2, true).waits(Nature::Signal, &[])])),
+        ("task-holds-up", Stuck, behind_task(task(3, false).sleeps(HOUR_MS))),
+        ("task-holds-up", Unknown, behind_task(task(3, false).sleeps(3000))),
+        ("task-lacks-owner", Unknown, job([main().listens(), task(2, false).waits(Nature::Latch, &[])])),
+        ("main-task-waits", Unknown, job([main().sleeps(HOUR_MS), task(2, true).sleeps(100)])),
+        ("not-a-thread", Idle, job([main().listens(), task(2, true).sleeps(100)])),
+        ("server-stands-still", Stuck, asking(thread(5, 5).sleeps(HOUR_MS))),
+        ("server-busy", Progressing, asking(thread(5, 5).does(Working))),
+        ("reply-owed", Unknown, asking(thread(5, 5).listens())),
+        ("gets-nowhere", Unknown, job([in_call(2)])),
+        ("job-moves", Progressing, job([in_call(1)])),
+        ("only-sleeps", Unknown, job([polling(main())])),
+        ("all-wait-for-work", Idle, job([polling(main()), other().listens()])),
+    ]
+}
+
 fn cases() -> Vec<(&'static str, Verdict, Job)> {
     let local = |sketch: Sketch| sketch.family(|it| it.is_job_local = true);
     let joining_job = Operation::new("init", Shape::Setup { is_first: true });
@@ -103,14 +187,15 @@ fn cases() -> Vec<(&'static str, Verdict, Job)> {
     let same_loop = |sketch: Sketch| sketch.edited(|it| it.frames = main().thread.frames);
     let usually_pausing = || rank(0, 2).logs(Log { usual_pause_ms: 2500, ..log(4, true) });
     let task = |facts: &mut facts::Facts| {
-        facts
-            .actors
-            .push(facts::Actor { kind: Kind::Task { scheduler: "loop", name: "t" }, ..facts.actors[0].clone() });
+        facts.actors.push(facts::Actor {
+            kind: Kind::Task { scheduler: "loop", name: "t", is_main: false, has_stayed: false },
+            ..facts.actors[0].clone()
+        });
     };
     let pool = |facts: &mut facts::Facts| {
         facts.pools.push(Pool { name: "p", queued: 1, workers: vec![1], is_any_busy: false })
     };
-    vec![
+    let cases = vec![
         ("device-failed", Stuck, job([on_failed_device()])),
         ("device-failed", Unknown, beside_work(on_failed_device())),
         ("rank-gone", Stuck, job([launcher(), local(waiting())])),
@@ -211,7 +296,8 @@ fn cases() -> Vec<(&'static str, Verdict, Job)> {
         ("partly-read", Unknown, Job { has_failure: true, ..job([main().does(Working)]) }),
         ("seen-once", Unknown, job([main().does(Unwatched)])),
         ("unread-waits", Unknown, Job { edit: Some(|facts| facts.unread.push((0, "fibres"))), ..job([main()]) }),
-    ]
+    ];
+    cases.into_iter().chain(trouble_cases()).collect()
 }
 
 /// The rule that gave the verdict, and those that found a root harmless.

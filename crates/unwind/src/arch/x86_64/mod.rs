@@ -53,6 +53,22 @@ impl Registers {
     }
 }
 
+/// What the kernel saved on a thread's stack to deliver a signal.
+pub struct Delivery {
+    /// The signals that were blocked before.
+    pub blocked: u64,
+    /// The signal, if the handler takes a `siginfo_t`, or if the thread had just sent it to itself. Else anything.
+    pub hints: [u64; 2],
+}
+
+/// `sp` is the stack pointer of the frame that a handler returns to.
+pub fn delivery(sp: u64, memory: &dyn Memory) -> Option<Delivery> {
+    const MASK_OFFSET: u64 = 296;
+    let third_argument = Registers::from_signal_frame(sp, memory)?.get(SYSCALL_ARGUMENTS[2])?;
+    let hints = [memory.u32(sp.wrapping_add(MASK_OFFSET + WORD))?.into(), third_argument];
+    Some(Delivery { blocked: memory.u64(sp.wrapping_add(MASK_OFFSET))?, hints })
+}
+
 /// The number and arguments of the system call that a thread with these `pt_regs` is in.
 pub fn syscall_of(words: &[u64]) -> Option<(u64, [u64; 6])> {
     let number = words.get(PT_REGS_SYSCALL).copied().filter(|&number| number as i64 >= 0)?;

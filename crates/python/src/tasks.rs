@@ -1,26 +1,52 @@
-//! Suspended asyncio tasks and their await chains, on 3.11 and later. They come from asyncio's own list of tasks.
+//! Suspended asyncio tasks and their await chains. They come from asyncio's own list of tasks.
 
 use model::python::Task;
 use model::{Memory, Stack};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::chain::Link;
-use crate::code::Names;
+use crate::code::{Frame, Names};
 use crate::interpreter::Interpreter;
 use crate::object::{Heap, flag};
 use crate::pages::Pages;
+use crate::surveyor::Surveyor;
 
 const MOST_TASKS: usize = 100_000;
-const LONGEST_CHAIN: usize = 1024;
 const MOST_AWAITED: u64 = 1024;
-
-/// A generator's state while it awaits. Lower values come before its start, higher ones while and after it runs.
-const SUSPENDED: i8 = -1;
 
 struct Parts {
     waiter: u64,
     coroutine: u64,
     name: u64,
+}
+
+/// A task with its objects, for working out what it waits for.
+pub struct SuspendedTask {
+    pub object: u64,
+    pub event_loop: u64,
+    /// The future that it awaits.
+    pub waiter: u64,
+    /// Innermost first.
+    pub frames: Vec<Frame>,
+}
+
+impl Surveyor<'_> {
+    /// Nothing if there are more than `most`.
+    pub fn suspended_tasks(&self, most: usize, names: &mut Names) -> Option<Vec<SuspendedTask>> {
+        let heap = &self.heap;
+        let objects = self.interpreter.task_objects(heap).filter(|objects| objects.len() <= most)?;
+        let task = |object: u64| {
+            let parts = heap.task_parts(object)?;
+            let event_loop = heap.attribute(object, "_loop").or_else(|| heap.body(object, 0))?;
+            let frames = heap.suspended_frames(parts.coroutine, names)?;
+            Some(SuspendedTask { object, event_loop, waiter: parts.waiter, frames })
+        };
+        Some(objects.into_iter().filter_map(task).collect())
+    }
+
+    /// Stays the same while the frame's variables refer to the same objects.
+    pub fn fingerprint(&self, frame: &Frame) -> u64 {
+        self.interpreter.fingerprint(self.heap.memory, frame)
+    }
 }
 
 impl Interpreter {
@@ -41,9 +67,9 @@ impl Interpreter {
             let mut name = || links.iter().rev().map(|link| Some(names.frame(&heap, link)?.to_model())).collect();
             let frames: Stack = stacks.get(&key).cloned().or_else(&mut name)?;
             stacks.insert(key, frames.clone());
-            Some(Task { name: heap.task_name(&parts)?, frames, awaits: heap.awaited_tasks(&parts) })
+            Some(Task { id: task, name: heap.task_name(&parts)?, frames, awaits: heap.awaited_tasks(&parts) })
         };
-        let objects = if self.layout.minor >= 11 { self.task_objects(&heap) } else { None };
+        let objects = self.task_objects(&heap);
         let mut tasks: Vec<Task> = objects.into_iter().flatten().filter_map(task).collect();
         // So that Task-2 comes before Task-10.
         tasks.sort_by(|a, b| (a.name.len(), &a.name).cmp(&(b.name.len(), &b.name)));
@@ -52,7 +78,7 @@ impl Interpreter {
 
     fn task_objects(&self, heap: &Heap) -> Option<Vec<u64>> {
         let modules = self.modules(heap);
-        let list = if heap.layout.minor == 11 { "_all_tasks.data" } else { "_scheduled_tasks.data" };
+        let list = if heap.layout.minor <= 11 { "_all_tasks.data" } else { "_scheduled_tasks.data" };
         let weak = heap.attribute(heap.find(&modules, "asyncio.tasks")?, list);
         let references = weak.and_then(|set| heap.set_items(set)).unwrap_or_default();
         let mut tasks: Vec<u64> = references.into_iter().filter_map(|reference| heap.body(reference, 0)).collect();
@@ -101,41 +127,6 @@ impl Heap<'_> {
         // A task that was given no name keeps only its number.
         let number = || self.integer(parts.name).map(|number| format!("Task-{number}"));
         self.string(parts.name).map(|name| name.to_string()).or_else(number)
-    }
-
-    /// The object with the frame, if this is something that can be awaited and has one.
-    fn generator_within(&self, object: u64) -> Option<u64> {
-        match self.type_of(object)?.name.as_str() {
-            "coroutine" | "generator" => Some(object),
-            "async_generator_asend" | "async_generator_athrow" | "coroutine_wrapper" => self.body(object, 0),
-            _ => None,
-        }
-    }
-
-    /// The links of a suspended task, outermost first.
-    fn await_chain(&self, coroutine: u64) -> Option<Vec<Link>> {
-        let layout = self.layout;
-        let mut links = Vec::new();
-        let mut awaited = coroutine;
-        while let Some(generator) = self.generator_within(awaited).filter(|_| links.len() < LONGEST_CHAIN) {
-            let state = self.int(generator, layout.generator_state)? as i8;
-            if state > SUSPENDED {
-                return None;
-            }
-            let frame = generator.wrapping_add(layout.generator_frame);
-            links.push(Link::parse(layout, frame, &self.memory.bytes(frame, layout.frame_head())?).0);
-            if state < SUSPENDED {
-                break;
-            }
-            let top = match layout.minor {
-                ..=13 => frame
-                    .wrapping_add(layout.frame_slots)
-                    .wrapping_add_signed(8 * i64::from(self.int(frame, layout.frame_stack_top)?)),
-                _ => self.word(frame, layout.frame_stack_top)?,
-            };
-            awaited = self.untagged(self.memory.u64(top.wrapping_sub(8))?);
-        }
-        Some(links)
     }
 
     /// The names of the unfinished tasks that a task awaits, alone or through `gather`.
