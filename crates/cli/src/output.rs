@@ -26,6 +26,12 @@ pub fn styled(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::R
     }
 }
 
+/// Writes the same text to a file, without its styles.
+pub fn unstyled(out: &mut dyn Write, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    let mut text = anstream::StripStream::new(Vec::new());
+    write(&mut text).and_then(|()| out.write_all(&text.into_inner()))
+}
+
 /// Writes bytes as they are.
 pub fn plain(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
     deliver(results(), write)

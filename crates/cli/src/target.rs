@@ -9,7 +9,7 @@ use capture::core_file::CoreReader;
 use capture::dump::{self, Dumper, Options};
 use model::Snapshot;
 
-use crate::destination::Destination;
+use crate::destination::{Destination, Rules};
 use crate::given::Target;
 use crate::{output, save, stored, wrapper};
 
@@ -40,13 +40,22 @@ pub struct Files {
 impl Files {
     /// Where the snapshot is to go. `also_read` is any input besides the targets.
     pub fn destination(&self, targets: &[Target], also_read: Option<&Path>) -> anyhow::Result<Option<Destination>> {
-        let files = targets.iter().filter_map(|target| match target {
-            Target::File(path) => Some(path.as_path()),
-            Target::Live(_) => None,
-        });
-        let inputs = files.chain(also_read).map(PathBuf::from).collect();
-        self.save.as_ref().map(|name| save::destination(name, self.force, inputs)).transpose()
+        self.save.as_ref().map(|name| save::destination(name, self.force, inputs(targets, also_read))).transpose()
     }
+
+    /// The rules for another output of the same command.
+    pub fn rules(&self, targets: &[Target], also_read: Option<&Path>) -> Rules {
+        let inputs = inputs(targets, also_read).into_iter().chain(self.save.clone()).collect();
+        Rules { force: self.force, inputs, ..Rules::default() }
+    }
+}
+
+fn inputs(targets: &[Target], also_read: Option<&Path>) -> Vec<PathBuf> {
+    let files = targets.iter().filter_map(|target| match target {
+        Target::File(path) => Some(path.as_path()),
+        Target::Live(_) => None,
+    });
+    files.chain(also_read).map(PathBuf::from).collect()
 }
 
 /// Reads each file, and the live processes together.

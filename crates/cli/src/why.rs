@@ -1,11 +1,15 @@
 //! `stallscope why`.
 
+use std::mem::ManuallyDrop;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
+use analysis::why::Diagnosis;
 use capture::dump::Options;
 use model::Snapshot;
 
+use crate::destination::{Destination, Rules, name};
 use crate::given::{Given, Target};
 use crate::pause::When;
 use crate::{cluster, duration, output, target};
@@ -15,6 +19,7 @@ use crate::{cluster, duration, output, target};
   stallscope why 1234                   A process, or a launcher and all its ranks
   stallscope why --duration 30s 1234    A job whose healthy steps are long
   stallscope why --json 1234            For a script: verdict, culprits and waits
+  stallscope why 1234 -o why.html       A page to hand over
   stallscope why ~/.cache/torch         The dumps that PyTorch left after a timeout
   stallscope why --slurm-job 4021       Every node of a job
   stallscope why --hosts 'gpu[01-16]' --match train.py --save hang.snap")]
@@ -28,6 +33,9 @@ pub struct Arguments {
     /// Write JSON
     #[arg(long)]
     json: bool,
+    /// Also write the verdict to a file: a page to hand over (.html), or else .json or .txt
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
     /// Show every finding, and then every thread
     #[arg(long)]
     all: bool,
@@ -50,11 +58,14 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let Arguments { given, json, all, locals, files, pause, duration, timeout, cluster } = arguments;
+    let Arguments { given, json, output, all, locals, files, pause, duration, timeout, cluster } = arguments;
     let mut targets = if cluster.is_remote() { given.unresolved() } else { given.targets()? };
     let options =
         Options { locals, timeout, pause: pause.into(), ..target::watching(duration.unwrap_or(target::WATCH)) };
     let destination = files.destination(&targets, cluster.hostfile())?;
+    // The values of variables may be secrets.
+    let rules = Rules { is_private: locals, ..files.rules(&targets, cluster.hostfile()) };
+    let copy = output.map(|path| anyhow::Ok((Form::of(&path), Destination::check(&path, rules)?))).transpose()?;
     let parts = match cluster.is_remote() {
         true => vec![cluster.gather(&targets, &options)?],
         false => {
@@ -64,15 +75,57 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
             target::read(&targets, options, &files)?
         }
     };
-    target::present(parts, destination, !json, |snapshot| show(snapshot, json, all))
+    let mut written = Ok(());
+    let status = target::present(parts, destination, !json, |snapshot| {
+        let diagnosis = diagnose(snapshot);
+        written = copy.as_ref().map_or(Ok(()), |(form, file)| form.write(file, &diagnosis, all));
+        print(&diagnosis, json, all)
+    })?;
+    written.map(|()| status)
 }
 
 pub fn show(snapshot: &Snapshot, json: bool, all: bool) -> anyhow::Result<()> {
-    let diagnosis = crate::slow::diagnose(snapshot);
-    // Freeing a large job takes a while, and the process is about to end.
-    let diagnosis = std::mem::ManuallyDrop::new(diagnosis);
+    print(&diagnose(snapshot), json, all)
+}
+
+/// Freeing a large job takes a while, and the process is about to end.
+fn diagnose(snapshot: &Snapshot) -> ManuallyDrop<Diagnosis<'_>> {
+    ManuallyDrop::new(crate::slow::diagnose(snapshot))
+}
+
+fn print(diagnosis: &Diagnosis, json: bool, all: bool) -> anyhow::Result<()> {
     match json {
-        true => output::json(&report::why::Document::new(&diagnosis)),
-        false => output::styled(|out| report::why::write(&diagnosis, all, out)),
+        true => output::json(&report::why::Document::new(diagnosis)),
+        false => output::styled(|out| report::why::write(diagnosis, all, out)),
+    }
+}
+
+/// What `-o` writes.
+enum Form {
+    Page,
+    Json,
+    Text,
+}
+
+impl Form {
+    fn of(path: &Path) -> Self {
+        let refuse = |instead: &str| -> ! {
+            output::wrong_usage(&format!("{} names a format that -o cannot write; {instead}", path.display()))
+        };
+        match &*name::extension(path) {
+            "json" => Self::Json,
+            "txt" | "text" | "log" => Self::Text,
+            "snap" => refuse("--save writes a snapshot"),
+            other if name::is_foreign(other) || name::is_profile(other) => refuse("write .html, .json or .txt"),
+            _ => Self::Page,
+        }
+    }
+
+    fn write(&self, file: &Destination, diagnosis: &Diagnosis, all: bool) -> anyhow::Result<()> {
+        file.write(|out| match self {
+            Self::Page => report::why::page::write(diagnosis, out),
+            Self::Json => output::write_json(out, &report::why::Document::new(diagnosis)),
+            Self::Text => output::unstyled(out, |out| report::why::write(diagnosis, all, out)),
+        })
     }
 }

@@ -11,9 +11,10 @@ const SNAPSHOT: &[u8] = b"\x1f\x8b";
 const RECORDING: &[u8] = b"\x89STALREC";
 
 /// Each lacks only the name to write to, and comes with what its output starts with.
-const WRITERS: [(&str, &[u8]); 7] = [
+const WRITERS: [(&str, &[u8]); 8] = [
     ("dump in.snap --save", SNAPSHOT),
     ("why in.snap --json --save", SNAPSHOT),
+    ("why in.snap -o", b"<!doctype html>"),
     ("report in.folded --format folded -o", b"main;work 3"),
     ("gpu memory in.gpumem -o", b"{"),
     ("gpu trace $JOB --duration 1ms -o", b"{"),
@@ -206,4 +207,17 @@ fn a_file_is_written_in_place_where_it_cannot_be_replaced() {
         .scratch
         .shell(&format!("unshare --mount sh -ec 'mount --bind outer inner; {BINARY} dump in.snap --save inner'"));
     assert!(folder.read("outer").starts_with(SNAPSHOT));
+}
+
+#[test]
+fn gz_after_a_name_compresses_that_format_once() {
+    let folder = Folder::new();
+    for (writer, start) in WRITERS {
+        folder.succeed(writer, "out.gz");
+        folder.scratch.shell("gunzip -f out.gz");
+        assert!(folder.read("out").starts_with(if start == SNAPSHOT { b"{" } else { start }), "{writer}");
+        folder.scratch.shell("rm out");
+    }
+    folder.succeed("report in.folded -o", "out.folded.gz");
+    assert_eq!(folder.scratch.shell("gunzip <out.folded.gz"), "main;work 3\n");
 }

@@ -4,13 +4,16 @@ mod elf;
 mod profiles;
 mod snapshots;
 
+pub use profiles::imported;
+
 /// Returns whether the parser accepted the input.
 pub type Target = fn(&[u8]) -> bool;
 
 /// Each has a folder under `found` for the inputs that have broken it.
-pub const TARGETS: [(&str, Target); 5] = [
+pub const TARGETS: [(&str, Target); 6] = [
     ("recording", profiles::recording),
     ("perf-data", profiles::perf_data),
+    ("imported", imported),
     ("snapshot", snapshots::snapshot),
     ("core", snapshots::core),
     ("elf", elf::lookup),

@@ -1,10 +1,11 @@
-//! Recordings and perf.data, through to every format of `report`.
+//! Recordings, perf.data and other tools' profiles, through to every format of `report`.
 
 use std::io::{Write, sink};
 
 use analysis::profile::CallTree;
 use flate2::Compression;
 use flate2::write::ZlibEncoder;
+use importers::{json, perf_script};
 use model::profile::{ALL_TIME, Profile};
 use model::recording::{self, MAGIC, VERSION};
 use report::profile::{firefox, folded, html, pprof, summary, svg};
@@ -17,6 +18,16 @@ pub fn recording(input: &[u8]) -> bool {
 
 pub fn perf_data(input: &[u8]) -> bool {
     capture::sampler::perf_data::read(input, ALL_TIME).map(|profile| show(&profile, input.len())).is_ok()
+}
+
+pub fn imported(input: &[u8]) -> bool {
+    let profile = match input {
+        _ if importers::pprof::is_start(input) => importers::pprof::read(input).ok().map(|sides| sides.now),
+        _ if json::is_start(input) => json::read(input, &ALL_TIME).ok(),
+        _ if perf_script::is_start(input) => perf_script::read(input, &ALL_TIME).ok(),
+        _ => Profile::from_folded(input).ok(),
+    };
+    profile.map(|profile| show(&profile, input.len())).is_some()
 }
 
 fn with_one_chunk(records: &[u8]) -> Vec<u8> {

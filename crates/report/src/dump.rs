@@ -143,7 +143,7 @@ fn thread_group(
     Ok(hidden)
 }
 
-fn remarks(threads: &[&Thread]) -> Vec<String> {
+pub(crate) fn remarks(threads: &[&Thread]) -> Vec<String> {
     let first = threads[0];
     let mut remarks = Vec::new();
     remarks.extend(first.gpu_runtime.as_ref().map(|module| match model::gpu::is_probe(module) {

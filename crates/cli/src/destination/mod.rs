@@ -144,7 +144,7 @@ pub fn grow_at_free_name(names: impl Iterator<Item = PathBuf>) -> anyhow::Result
 /// For a command that writes one format under any name. `ours` lists the extensions that suit it.
 pub fn refuse_foreign(path: &Path, ours: &str) {
     let extension = name::extension(path);
-    if name::is_foreign(&extension) || matches!(&*extension, "html" | "htm" | "svg" | "folded" | "pprof") {
+    if name::is_foreign(&extension) || name::is_profile(&extension) || extension.starts_with("htm") {
         let shown = path.display();
         output::wrong_usage(&format!(
             "{shown} names a format that this command cannot write; write {ours}, which `stallscope report` turns into others"

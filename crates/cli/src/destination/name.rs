@@ -31,6 +31,11 @@ pub fn is_picture(extension: &str) -> bool {
     "png jpg jpeg gif webp avif bmp tif tiff pdf ps eps".split(' ').any(|known| known == extension)
 }
 
+/// A format that only `report` writes.
+pub fn is_profile(extension: &str) -> bool {
+    matches!(extension, "svg" | "folded" | "collapsed" | "pprof")
+}
+
 /// A well-known format that no command writes. Text under such a name would only mislead.
 pub fn is_foreign(extension: &str) -> bool {
     const KNOWN: &str = "csv tsv xls xlsx ods doc docx odt rtf ppt pptx xml yaml yml toml parquet sqlite dot gv mp4 \

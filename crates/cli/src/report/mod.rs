@@ -107,10 +107,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
 
     let write = |out: &mut dyn Write| write(out, format, &profile, base.as_ref(), arguments.all);
     match destination {
-        Some(file) if format == Format::Text => file.write(|out| {
-            let mut text = anstream::StripStream::new(Vec::new());
-            write(&mut text).and_then(|()| out.write_all(&text.into_inner()))
-        })?,
+        Some(file) if format == Format::Text => file.write(|out| output::unstyled(out, write))?,
         Some(file) if format == Format::Pprof => file.write_packed(write)?,
         Some(file) => file.write(write)?,
         None if format == Format::Text => output::styled(write)?,

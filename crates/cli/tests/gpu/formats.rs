@@ -66,3 +66,25 @@ fn damaged_files_are_refused_or_read_and_never_crash() {
         }
     }
 }
+
+#[test]
+fn calls_and_traces_come_as_json_and_a_trace_gzipped() {
+    if lacks_tools() {
+        return;
+    }
+    let mut job = Job::start(Runtime::Cuda);
+    let log = Client::start(job.gpu("calls").arg("--json"));
+    let tracer = Client::start(job.gpu("trace").args(["--json", "-o", "t.json.gz"]));
+    job.ask("launch 1 5");
+    let parse = |line: &str| serde_json::from_str::<serde_json::Value>(line).unwrap();
+    let summary = parse(tracer.stop().lines().next().unwrap());
+    assert_eq!([&summary["schema"], &summary["kernels"][0]["runs"]], [1, 5]);
+    let text = log.stop();
+    let calls = text.lines().filter(|line| line.starts_with('{')).map(parse);
+    assert_eq!(
+        calls.filter(|call| call["schema"] == 1 && call["subject"] == "increment" && call["grid"].is_array()).count(),
+        5
+    );
+    job.scratch.shell("gunzip t.json.gz");
+    assert_eq!(events(&job.read("t.json"), "kernel").len(), 5);
+}

@@ -55,27 +55,36 @@ fn a_base_shows_what_has_grown() {
     let text = report(&rank(&scratch, 0, 500), "--base 0-900.data");
     let line = |name| text.lines().find(|line| line.ends_with(name)).unwrap();
     assert!(line("late").contains("+40.0") && line("early").contains("-40.0"), "{text}");
+    assert!(text.contains("Compared with 0-900.data") && line("late").contains("1.0 s  5.0 s"), "{text}");
+    let selected = report(&scratch.path("0-500.data"), "--base 0-900.data --to 4s --format folded");
+    assert!(selected.ends_with(";early 400 400\n") && selected.lines().count() == 1, "{selected}");
 }
 
-#[test]
-fn recordings_of_ranks_merge_and_name_the_straggler() {
-    let scratch = Scratch::new();
-    let files = [0, 1, 2].map(|number| {
+/// Rank 2 loses 5 s in one function, and half a second in another.
+pub fn ranks_with_a_straggler(scratch: &Scratch) -> [PathBuf; 3] {
+    [0, 1, 2].map(|number| {
         let mut profile =
-            model::recording::read(std::fs::File::open(rank(&scratch, number, 0)).unwrap(), ALL_TIME).unwrap();
+            model::recording::read(std::fs::File::open(rank(scratch, number, 0)).unwrap(), ALL_TIME).unwrap();
         let file = std::fs::File::create(scratch.path(&format!("rank-{number}.data"))).unwrap();
         let mut writer = Writer::new(file, &Start { measure: profile.measure, started_at_ms: 0 }).unwrap();
         writer.add_process(&profile.processes[0]);
         let thread = writer.add_thread(&profile.threads.remove(0));
-        let decoding = if number == 2 { 600 } else { 100 };
-        for (name, weight) in [("train", 300), ("decode", decoding), ("ncclAllReduce", 700 - decoding)] {
+        let (training, decoding) = if number == 2 { (350, 600) } else { (300, 100) };
+        for (name, weight) in [("train", training), ("decode", decoding), ("ncclAllReduce", 1000 - training - decoding)]
+        {
             let stack = writer.stacks.push(StackId::EMPTY, &Location::new(Kind::Native, name));
             writer.add(Sample { time_us: 0, weight, thread, stack });
         }
         writer.finish(10_000_000).unwrap();
         scratch.path(&format!("rank-{number}.data"))
-    });
-    let text = succeed(stallscope(&["report"]).args(files));
+    })
+}
+
+#[test]
+fn recordings_of_ranks_merge_and_name_the_straggler() {
+    let scratch = Scratch::new();
+    let text = succeed(stallscope(&["report"]).args(ranks_with_a_straggler(&scratch)));
+    assert!(text.contains("The other 500.0 ms of its extra 5.5 s"), "{text}");
     assert!(text.contains("Straggler: rank 2 on host2") && text.contains("It loses 5.0 s in decode"), "{text}");
 }
 
@@ -115,4 +124,6 @@ fn the_firefox_profile_has_every_sample() {
     let thread = &profile["threads"][0];
     assert_eq!((&thread["name"], &thread["samples"]["length"]), (&"rank 0: run".into(), &1000.into()));
     assert!(thread["stringArray"].as_array().unwrap().contains(&MARKUP.into()));
+    // The viewer draws the timeline as high as this is against the time since the sample before.
+    assert_eq!(thread["samples"]["threadCPUDelta"].as_array().unwrap()[1..], [10_000; 999]);
 }

@@ -5,6 +5,7 @@ mod common;
 mod exports;
 mod files;
 mod following;
+mod foreign;
 mod page;
 mod perf_data;
 mod python;

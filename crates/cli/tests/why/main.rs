@@ -7,6 +7,7 @@ mod healthy;
 mod kinds;
 mod mpi;
 mod musl;
+mod page;
 mod replay;
 #[path = "../common/stated.rs"]
 mod stated;

@@ -67,7 +67,7 @@ pub fn title(profile: &Profile) -> String {
 }
 
 /// A server may put a whole sentence, with paths in it, in the place of its program's path.
-fn without_folders(title: &str) -> &str {
+pub fn without_folders(title: &str) -> &str {
     let path = title.split(' ').next().unwrap_or(title);
     title[path.rfind('/').map_or(0, |slash| slash + 1)..].trim_end()
 }

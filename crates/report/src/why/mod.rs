@@ -1,7 +1,8 @@
-//! A diagnosis as text and as JSON.
+//! A diagnosis as text, as JSON and as a page.
 
 mod json;
 mod narrator;
+pub mod page;
 mod ranks;
 mod reasons;
 mod rows;

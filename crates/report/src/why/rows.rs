@@ -46,7 +46,7 @@ fn call_site<'d>(narrator: &Narrator<'d, '_>, id: Id) -> Option<&'d Frame> {
     own_frame_in(narrator, node.actor.process, &node.part.as_ref()?.operation.frames, 0)
 }
 
-fn own_frame<'d>(narrator: &Narrator<'d, '_>, id: Id) -> Option<&'d Frame> {
+pub fn own_frame<'d>(narrator: &Narrator<'d, '_>, id: Id) -> Option<&'d Frame> {
     let node = narrator.node(id);
     let depth = node.part.as_ref().map_or(0, |part| part.depth);
     let is_unseen = node.actor.kind == Kind::Queue || !node.actor.process.was_read();

@@ -102,7 +102,7 @@ fn tally(narrator: &Narrator, shown: &FxHashSet<Id>, all: bool, out: &mut dyn Wr
 }
 
 /// What the headline had no room for: where the odd rank departs, and what holds up its last thread.
-fn explain(narrator: &Narrator, finding: &Finding, is_first: bool, out: &mut dyn Write) -> io::Result<()> {
+pub fn explain(narrator: &Narrator, finding: &Finding, is_first: bool, out: &mut dyn Write) -> io::Result<()> {
     let Some(blame) = narrator.blame(finding) else { return Ok(()) };
     let (graph, followed, culprit) = (&narrator.diagnosis.graph, narrator.node(blame.followed), finding.culprits[0]);
     if matches!(followed.actor.kind, Kind::Missing(_)) {
