@@ -45,10 +45,14 @@ impl Running {
         rest.iter().take_while(|word| *word != "-c").find(|word| !word.starts_with('-')).map(String::as_str)
     }
 
+    /// Of its program and its script.
+    fn paths(&self) -> impl Iterator<Item = &str> {
+        self.command.first().map(String::as_str).into_iter().chain(self.script())
+    }
+
     fn goes_by(&self, name: &str) -> bool {
-        let mut paths = self.command.first().map(String::as_str).into_iter().chain(self.script());
         let is_cut = self.name.len() == KEPT && self.command.is_empty() && name.starts_with(&self.name);
-        self.name == name || is_cut || paths.any(|path| path == name || file_name(path) == name)
+        self.name == name || is_cut || self.paths().any(|path| path == name || file_name(path) == name)
     }
 }
 
@@ -91,8 +95,8 @@ impl Processes {
     /// Names that hold this one.
     pub fn alike(&self, name: &str) -> Vec<&str> {
         let wanted = file_name(name).to_lowercase();
-        let names = self.all().iter().flat_map(|process| [Some(&*process.name), process.script().map(file_name)]);
-        let mut names: Vec<_> = names.flatten().filter(|name| name.to_lowercase().contains(&wanted)).collect();
+        let names = self.all().iter().flat_map(|process| process.paths().map(file_name).chain([&*process.name]));
+        let mut names: Vec<_> = names.filter(|name| name.to_lowercase().contains(&wanted)).collect();
         names.sort_by_key(|name| (name.len(), *name));
         names.dedup();
         names.truncate(if wanted.is_empty() { 0 } else { MOST_HINTS });

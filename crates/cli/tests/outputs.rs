@@ -11,10 +11,9 @@ const SNAPSHOT: &[u8] = b"\x1f\x8b";
 const RECORDING: &[u8] = b"\x89STALREC";
 
 /// Each lacks only the name to write to, and comes with what its output starts with.
-const WRITERS: [(&str, &[u8]); 8] = [
+const WRITERS: [(&str, &[u8]); 7] = [
     ("dump in.snap --save", SNAPSHOT),
     ("why in.snap --json --save", SNAPSHOT),
-    ("why in.snap -o", b"<!doctype html>"),
     ("report in.folded --format folded -o", b"main;work 3"),
     ("gpu memory in.gpumem -o", b"{"),
     ("gpu trace $JOB --duration 1ms -o", b"{"),
@@ -218,6 +217,8 @@ fn gz_after_a_name_compresses_that_format_once() {
         assert!(folder.read("out").starts_with(if start == SNAPSHOT { b"{" } else { start }), "{writer}");
         folder.scratch.shell("rm out");
     }
+    folder.succeed("why in.snap -o", "out.html.gz");
+    assert!(folder.scratch.shell("gunzip <out.html.gz").starts_with("<!doctype html>"));
     folder.succeed("report in.folded -o", "out.folded.gz");
     assert_eq!(folder.scratch.shell("gunzip <out.folded.gz"), "main;work 3\n");
 }

@@ -85,6 +85,7 @@ fn speedscope_s_units_and_events_become_one_time() {
     let expected = ["e;a 1500000", "e;a;b 2500000", "s;a 1000000", "s;a;b 2000000"];
     assert_eq!(of_json(&file(&format!("{sampled},{evented}")), ALL_TIME), expected);
     assert_eq!(of_json(&file(&sampled.replace("seconds", "none")), ALL_TIME), ["s;a 1", "s;a;b 2"]);
+    assert_eq!(of_json(&file(&sampled.replace("[0,1]", r#"[0.0,"1"]"#)), ALL_TIME), expected[2..]);
     for damaged in [sampled.replace("[0]", "[2]"), sampled.replace(",0.001", ""), evented.replace("4.5", "1.5")] {
         assert!(json::read(file(&damaged).as_bytes(), &ALL_TIME).unwrap_err().to_string().contains("damaged"));
     }

@@ -43,7 +43,7 @@ def zooming_and_filters(page):
 def the_address(page):
     page.open("ranks.html")
     page.tap("#inverted")
-    page.press("ArrowDown", "Enter", "/", *"LAT", "Enter")
+    page.press("ArrowDown", "Enter", "/", *"EARL", "Enter")
     boxes, matched, address = page.boxes(), page.text("#matched"), page.value("location.hash")
     assert boxes[0][1] == 1 and matched.startswith("Matched 50.0% of all")
     page.open("ranks.html", address)
@@ -78,7 +78,7 @@ def searching(page):
         page.press(key)
         found.append(page.text("#detail b"))
         assert page.value("view.placed.find(({box}) => box === view.cursor).width") >= 40
-    assert found == ["speck_a", "speck_b", "speck_a", "speck_b"], found
+    assert found == ["speck_b", "speck_a", "speck_b", "speck_a"], found
     page.press("0", "t")
     assert weight(page, "idler") == weight(page, "main") == 100_000
 

@@ -19,7 +19,7 @@ pub fn rank(scratch: &Scratch, rank: u32, early: u64) -> PathBuf {
         rank: Some(rank),
         name: "run".into(),
         command,
-        observed_us: None,
+        ..Process::default()
     };
     let process = writer.add_process(&process);
     let thread = writer.add_thread(&Thread::named(process, 7, &format!("<u>{rank}</u>")));

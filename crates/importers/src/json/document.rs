@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::chrome::{self, Extras, Heading};
 use super::events::Events;
-use super::lenient::{Feed, object, short_texts, streamed};
+use super::lenient::{Feed, Number, object, short_texts, streamed};
 use super::memory::Holders;
 use super::speedscope;
 use crate::error::Error;
@@ -29,13 +29,13 @@ struct Document {
     trace_events: Option<Events>,
     #[serde(deserialize_with = "object")]
     distributed_info: Distributed,
-    base_time_nanoseconds: f64,
+    base_time_nanoseconds: Option<Number>,
     stallscope: Option<Extras>,
 
     profiles: Option<Vec<speedscope::Track>>,
     #[serde(deserialize_with = "object")]
     shared: speedscope::Shared,
-    active_profile_index: Option<f64>,
+    active_profile_index: Option<Number>,
 
     // These only tell what else the file is.
     entries: Option<IgnoredAny>,
@@ -49,7 +49,7 @@ struct Document {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Distributed {
-    rank: Option<i64>,
+    rank: Option<Number>,
 }
 
 /// A folded stack can begin with a brace or a bracket too.
@@ -82,13 +82,22 @@ pub fn read(mut input: impl BufRead, window: &Range<u64>) -> Result<Profile, Err
     if schema > SCHEMA {
         Err(Error::Newer(schema))
     } else if let Some(events) = document.trace_events {
-        let rank = document.distributed_info.rank.and_then(|rank| rank.try_into().ok());
-        let heading = Heading { rank, base_time_ns: document.base_time_nanoseconds as u64, ours: document.stallscope };
+        let rank = document.distributed_info.rank.and_then(|rank| (rank.0 as i64).try_into().ok());
+        let heading = Heading {
+            rank,
+            base_time_ns: document.base_time_nanoseconds.unwrap_or_default().0 as u64,
+            ours: document.stallscope,
+        };
         chrome::profile(events, heading, window)
     } else if let Some(holders) = document.allocations {
         Ok(Profile::of_device_memory(document.process, holders.0, document.notices))
     } else if let Some(tracks) = document.profiles {
-        speedscope::profile(tracks, &document.shared, document.active_profile_index.unwrap_or(0.0) as usize, window)
+        speedscope::profile(
+            tracks,
+            &document.shared,
+            document.active_profile_index.unwrap_or_default().0 as usize,
+            window,
+        )
     } else {
         Err(Error::Foreign(what_else(&document)))
     }

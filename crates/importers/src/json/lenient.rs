@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 
 use serde::Deserialize;
 use serde::de::value::MapAccessDeserializer;
-use serde::de::{Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::{Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Unexpected, Visitor};
 use serde_json::Value;
 
 /// Takes a list item by item, so that the list is never in memory.
@@ -92,5 +92,51 @@ impl<R: Read> Read for ShortTexts<R> {
             true => Err(io::Error::other("it has a text or a list of numbers of over 512 MiB, which is the limit")),
             false => Ok(length),
         }
+    }
+}
+
+/// A number in a field of its own: whole or not, in quotes or not.
+#[derive(Clone, Copy, Default)]
+pub struct Number(pub f64);
+
+impl<'de> Deserialize<'de> for Number {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_any(Self::default())
+    }
+}
+
+impl Visitor<'_> for Number {
+    type Value = Self;
+
+    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("a number")
+    }
+
+    fn visit_f64<E>(self, number: f64) -> Result<Self, E> {
+        Ok(Self(number))
+    }
+
+    fn visit_u64<E>(self, number: u64) -> Result<Self, E> {
+        Ok(Self(number as f64))
+    }
+
+    fn visit_i64<E>(self, number: i64) -> Result<Self, E> {
+        Ok(Self(number as f64))
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<Self, E> {
+        let number = text.trim().parse().ok().filter(|number: &f64| number.is_finite());
+        number.map(Self).ok_or_else(|| E::invalid_type(Unexpected::Str(text), &self))
+    }
+}
+
+/// A place in a list. What is no whole number from zero on is in no list.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(from = "Number")]
+pub struct Index(pub u32);
+
+impl From<Number> for Index {
+    fn from(Number(number): Number) -> Self {
+        Self(if f64::from(number as u32) == number { number as u32 } else { u32::MAX })
     }
 }

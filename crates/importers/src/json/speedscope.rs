@@ -7,6 +7,7 @@ use model::profile::{
 };
 use serde::Deserialize;
 
+use super::lenient::{Index, Number};
 use crate::error::Error;
 use crate::frames::{check_size, location, new_profile, unit};
 use crate::spans::Cutter;
@@ -22,7 +23,7 @@ pub struct Shared {
 struct Frame {
     name: Option<String>,
     file: Option<String>,
-    line: Option<f64>,
+    line: Option<Number>,
 }
 
 #[derive(Default, Deserialize)]
@@ -30,10 +31,10 @@ struct Frame {
 pub struct Track {
     name: Option<String>,
     unit: String,
-    start_value: f64,
+    start_value: Number,
     /// Each stack has its outermost frame first.
-    samples: Vec<Box<[u32]>>,
-    weights: Vec<f64>,
+    samples: Vec<Box<[Index]>>,
+    weights: Vec<Number>,
     events: Vec<Event>,
 }
 
@@ -41,8 +42,8 @@ pub struct Track {
 struct Event {
     #[serde(rename = "type")]
     edge: Edge,
-    at: f64,
-    frame: u32,
+    at: Number,
+    frame: Index,
 }
 
 #[derive(Deserialize)]
@@ -77,13 +78,13 @@ pub fn profile(tracks: Vec<Track>, shared: &Shared, active: usize, window: &Rang
         profile.quality.notice(format!("profiles in another unit are left out: {}", others.len()));
     }
     let frames = shared.frames.iter().map(|frame| {
-        let (name, line) = (frame.name.as_deref().unwrap_or("[unnamed]"), frame.line.map(|line| line as u64));
+        let (name, line) = (frame.name.as_deref().unwrap_or("[unnamed]"), frame.line.map(|line| line.0 as u64));
         profile.stacks.location_id(&location(name, frame.file.as_deref(), line))
     });
     let frames: Vec<_> = frames.collect();
 
     let process = profile.add_process(Process::default());
-    let first = tracks.iter().map(|track| track.start_value * unit_of(track).1 as f64).fold(f64::INFINITY, f64::min);
+    let first = tracks.iter().map(|track| track.start_value.0 * unit_of(track).1 as f64).fold(f64::INFINITY, f64::min);
     let mut all: Vec<(ThreadId, Stretch)> = Vec::new();
     for track in tracks {
         let name = track.name.as_deref().map(|name| name.trim_end_matches(" \"\"")).filter(|name| !name.is_empty());
@@ -120,14 +121,14 @@ fn add_times(profile: &mut Profile, all: &[(ThreadId, Stretch)], window: &Range<
 }
 
 fn stretches(track: &Track, frames: &[LocationId], profile: &mut Profile) -> Result<Vec<Stretch>, Error> {
-    let frame = |index: u32| frames.get(index as usize).copied().ok_or_else(|| damaged("a frame is not in its list"));
+    let frame = |Index(index)| frames.get(index as usize).copied().ok_or_else(|| damaged("a frame is not in its list"));
     if track.samples.len() != track.weights.len() {
         return Err(damaged("its samples and weights differ in number"));
-    } else if track.weights.iter().any(|&weight| weight < 0.0) {
+    } else if track.weights.iter().any(|weight| weight.0 < 0.0) {
         return Err(damaged("a weight is negative"));
     }
-    let (mut found, mut now) = (Vec::new(), track.start_value);
-    for (sample, &weight) in track.samples.iter().zip(&track.weights) {
+    let (mut found, mut now) = (Vec::new(), track.start_value.0);
+    for (sample, &Number(weight)) in track.samples.iter().zip(&track.weights) {
         let stack =
             sample.iter().try_fold(StackId::EMPTY, |stack, &it| frame(it).map(|it| profile.stacks.call(stack, it)))?;
         check_size(profile)?;
@@ -136,13 +137,13 @@ fn stretches(track: &Track, frames: &[LocationId], profile: &mut Profile) -> Res
     }
     let mut stack = StackId::EMPTY;
     for event in &track.events {
-        if stack != StackId::EMPTY && event.at < now {
+        if stack != StackId::EMPTY && event.at.0 < now {
             return Err(damaged("its events are not in order of time"));
-        } else if stack != StackId::EMPTY && event.at > now {
-            found.push((stack, now, event.at - now));
+        } else if stack != StackId::EMPTY && event.at.0 > now {
+            found.push((stack, now, event.at.0 - now));
         }
         let location = frame(event.frame)?;
-        now = event.at;
+        now = event.at.0;
         stack = match (&event.edge, profile.stacks.split(stack)) {
             (Edge::Open, _) => profile.stacks.call(stack, location),
             (Edge::Close, Some((caller, innermost))) if innermost == location => caller,

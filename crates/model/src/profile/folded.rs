@@ -52,7 +52,7 @@ pub fn read(input: impl BufRead) -> Result<Sides, Error> {
         }
         let wrong = || Error::Line(number, last_word(line).1.chars().take(LONGEST_QUOTE).collect());
         let (frames, count) = split_count(line).filter(|_| !line.contains('\0')).ok_or_else(wrong)?;
-        let mut frames = frames.split(';');
+        let mut frames = frames.split(';').map(str::trim);
         let last = frames.next_back().unwrap_or_default();
         first_single = first_single.or(two_counts(last).is_none().then_some(number));
         let callers = frames.fold(None, |place, text| Some(reader.enter(place, text)));
@@ -99,7 +99,10 @@ impl Reader {
             )),
             _ => None,
         };
-        notice.into_iter().for_each(|notice| self.profile.quality.notice(notice));
+        let is_flat = rows.len() > 1 && rows.iter().all(|row| row.callers.is_none());
+        let flat =
+            is_flat.then(|| "no line has a ';' between frames, so each is read as one name and its count".into());
+        notice.into_iter().chain(flat).for_each(|notice| self.profile.quality.notice(notice));
         let counts = rows.iter().map(|row| match two_counts(&row.last).filter(|_| first_single.is_none()) {
             Some((name, base)) => (name, Some(base), row),
             None => (&*row.last, None, row),
@@ -149,7 +152,7 @@ mod tests {
 
     #[test]
     fn files_as_people_save_them_read_alike() {
-        let windows = "\u{feff}# from x 1\r\n\r\nt;a b;c\t2 \r\n  t;a b   1.0\r\n\x1a";
+        let windows = "\u{feff}# from x 1\r\n\r\nt ; a b;c\t2 \r\n  t;a b   1.0\r\n\x1a";
         for text in ["t;a b;c 2\nt;a b 1\n", windows, "t;a b;c 2\rt;a b 1\r"] {
             let profile = Profile::from_folded(text.as_bytes()).unwrap();
             assert_eq!((profile.total(), names(&profile), profile.labels()), (3, vec!["a b", "c"], vec!["t".into()]));
