@@ -19,7 +19,8 @@ function styled(text) {
   });
 }
 
-const stack = (title, text) => text && [element("h3", {}, title), element("pre", {}, styled(text.replace(/^ {2}/gm, "")))];
+const frames = (text) => text.split("\n").map((line) => line && element("div", {}, styled(line.slice(2))));
+const stack = (title, text) => text && [element("h3", {}, title), element("pre", {}, frames(text))];
 const terms = (pairs) => element("dl", {}, pairs.map(([term, text]) => text && [element("dt", {}, term), element("dd", {}, text)]));
 
 // Makes an element show a subject when it is clicked.
