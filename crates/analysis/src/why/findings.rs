@@ -61,7 +61,11 @@ pub fn find<'a>(graph: &mut Graph<'a>) -> Vec<Finding<'a>> {
     }
     let most_telling = findings.iter().filter_map(|finding| Some((finding.verdict, telling(graph, finding)?))).max();
     let is_explained = findings.iter().any(|it| telling(graph, it).is_none() && it.verdict >= Verdict::Stuck);
-    findings.retain(|it| telling(graph, it).is_none_or(|own| !is_explained && Some((it.verdict, own)) == most_telling));
+    // One that waits to hand something over is not waiting for work.
+    let hands_over =
+        |it: &Finding| graph.nodes[it.culprits[0]].need.as_ref().is_some_and(|it| it.nature == Nature::Handover);
+    let is_kept = |it: &Finding, own| !is_explained && (Some((it.verdict, own)) == most_telling || hands_over(it));
+    findings.retain(|it| telling(graph, it).is_none_or(|own| is_kept(it, own)));
     // Nor is a batch of transfers whose other sides are entered, since those stand in batches that may be held up.
     let is_batch = |it: &Finding| {
         let part = graph.nodes[it.culprits[0]].part.as_ref();

@@ -120,10 +120,6 @@ impl<'a> Graph<'a> {
         self.families[self.nodes[id].actor.family].threads.clone()
     }
 
-    pub fn siblings_of(&self, node: &Node) -> Range<Id> {
-        self.families[node.actor.family].threads.clone()
-    }
-
     /// The thread that stands for a process: its first that has not exited.
     pub fn principal(&self, member: Id) -> Id {
         self.siblings(member).find(|&id| !self.nodes[id].actor.has_exited()).unwrap_or(member)

@@ -133,6 +133,9 @@ fn what_was_only_not_read_has_neither_started_nor_ended() {
 fn the_sample_of_each_version_opens() {
     let verdict = json(&mut stallscope(&["why", "--json", text(&repository("tests/samples/snapshot-v1.snap"))]));
     assert_eq!(json!([verdict["verdict"], verdict["culprits"][0]["rank"]]), json!(["stuck", 2]));
+    let verdict = json(&mut stallscope(&["why", "--json", text(&repository("tests/samples/snapshot-v2.snap"))]));
+    assert_eq!(json!([verdict["verdict"], verdict["culprits"][0]["rank"]]), json!(["stuck", 2]));
+    assert!(verdict["summary"].as_str().unwrap().contains("all_reduce #4 of group data"), "{verdict:#}");
 }
 
 /// Every number, string, list and field of a line of JSON.

@@ -59,6 +59,7 @@ fn a_snapshot_comes_back_whole_and_files_share_their_stacks() {
 #[test]
 fn nothing_in_the_sample_of_any_version_is_lost() {
     assert_nothing_is_lost(include_bytes!("../../../../tests/samples/snapshot-v1.snap"));
+    assert_nothing_is_lost(include_bytes!("../../../../tests/samples/snapshot-v2.snap"));
 }
 
 fn assert_nothing_is_lost(sample: &[u8]) {

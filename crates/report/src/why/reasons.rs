@@ -30,9 +30,9 @@ impl Narrator<'_, '_> {
         let (actor, wait) = (&node.actor, node.actor.thread.wait.as_ref());
         let is_lock = actor.wait.as_ref().is_some_and(|wait| wait.nature == Nature::Lock);
         let is_unnamed = actor.thread.python.as_ref().is_none_or(|python| python.wait.is_none());
-        let is_explained = actor.wait.as_ref().is_some_and(|it| {
-            matches!(it.via, "future" | "task" | "lock" | "collective")
-                || it.reach == Reach::Job && it.by_signal == facts::BySignal::Maybe && actor.thread.python.is_some()
+        let is_explained = actor.wait.as_ref().is_some_and(|wait| {
+            matches!(wait.via, "future" | "task" | "lock" | "collective")
+                || (wait.via == "condition" && actor.what.noun.starts_with(char::is_uppercase))
         });
         match wait.map(|wait| (&wait.object, wait.timeout_ms, &wait.on, &wait.syscall)) {
             _ if actor.is_task() && actor.sleep_ms().is_some() => {
@@ -78,6 +78,7 @@ impl Narrator<'_, '_> {
                 self.in_rut(id).unwrap_or_else(|| "is busy in one function: slow, or in an endless loop".into())
             }
             Cause::Trapped => self.trapped(id),
+            Cause::Polls if node.need.is_some() => format!("waits in {awaited} again and again, and nothing comes"),
             Cause::Polls if actor.what.name.is_some() => {
                 format!("only sleeps and wakes, with {awaited} in hand, which exists and names no holder")
             }

@@ -134,10 +134,23 @@ impl Narrator<'_, '_> {
             let object = self.node(id).actor.thread.wait.as_ref().and_then(|wait| wait.object.as_deref());
             remarks.push(format!("On {}: {traffic}.", object.unwrap_or("its connection")));
         }
-        if matches!(finding.cause, Cause::Trapped | Cause::Unwakeable | Cause::OwnerUnknown | Cause::RankMissing) {
+        let first = &self.node(finding.culprits[0]).actor;
+        if first.process.is_forked
+            && !first.is_task()
+            && matches!(finding.cause, Cause::Unwakeable | Cause::OwnerUnknown)
+        {
+            remarks.push(
+                "Its process was forked, so it has its parent's locks and pools, and none of its other threads.".into(),
+            );
+        }
+        if matches!(
+            finding.cause,
+            Cause::Trapped | Cause::Unwakeable | Cause::OwnerUnknown | Cause::RankMissing | Cause::Cycle | Cause::Polls
+        ) {
             let deaths = self.deaths(finding);
             let told = deaths.iter().map(|it| format!("pid {} {}", it.pid, death(it)));
-            remarks.extend((!deaths.is_empty()).then(|| format!("Earlier, {}.", words::some_of(told, MOST_DEATHS))));
+            remarks
+                .extend((!deaths.is_empty()).then(|| format!("Died earlier: {}.", words::some_of(told, MOST_DEATHS))));
         }
         remarks
     }

@@ -6,7 +6,7 @@ mod read_locks;
 mod read_pools;
 
 use evidence::{Evidence, On, RUNTIME, Signal, Waiting};
-use facts::{Actor, ByStack, Facts, Loss, Nature, Party, Purpose, Reach, Retries, Trap, Wait, What};
+use facts::{Actor, BySignal, ByStack, Facts, Loss, Nature, Party, Purpose, Reach, Retries, Trap, Wait, What};
 use job::{Job, Readings};
 use model::python::{Awaited, is_standard_library};
 use model::{Death, Frame, Process, RuntimeRecord};
@@ -128,7 +128,9 @@ fn wait<'a>(facts: &Facts<'a>, job: &Job<'a>, family: usize, readings: &Readings
         let (wait, trap) = on_parties(nature, via, job.holders((host, inode)), Trap::HolderDied);
         (Wait { retries: Retries::OnTimeout, ..wait }, trap)
     };
-    let on_anyone = |nature| on_parties(nature, "condition", Some(Vec::new()), Trap::HolderDied);
+    // A process that multiprocessing did not start shares these only with its descendants.
+    let reach = if facts.families.len() == 1 && !readings.0.is_child { Reach::Process } else { Reach::Job };
+    let on_anyone = |nature| (Wait { reach, by_signal: BySignal::ThroughHandler, ..Wait::new(nature, "condition", []) }, None);
     Some(match *on {
         On::Lock(inode) => (Some("multiprocessing.Lock"), held(Nature::Lock, "lock", inode)),
         On::Permit(inode) => (Some("multiprocessing.Semaphore"), held(Nature::Completion, "lock", inode)),

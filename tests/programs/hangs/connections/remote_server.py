@@ -1,4 +1,4 @@
-"""A server on another host has taken a request, and does not answer. Run it in a network namespace of its own.
+r"""A server on another host has taken a request, and does not answer. Run it in a network namespace of its own.
 
 verdict: unknown
 says: → 192\.0\.2\.2:7000

@@ -1,4 +1,4 @@
-"""A process died and left its lock file, which names it. Another backs off and tries again.
+r"""A process died and left its lock file, which names it. Another backs off and tries again.
 
 verdict: stuck
 says: build_cache

@@ -87,7 +87,10 @@ fn sleeps<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
     // A native program that was not seen to wake may be `sleep` itself.
     let may_loop = has_woken || actor.thread.python.is_some();
     let is_awaited = case.holds_up_lead && !case.all.is_serving && actor.purpose == Purpose::Program;
-    let names_lock = actor.what.name.is_some();
-    let only_sleeps = is_short_sleep(actor) && only_sleeps(actor, case.node.summary.as_ref());
+    let names_lock = actor.what.name.is_some() && actor.wait.is_none();
+    let times_out = case.node.activity == Activity::Polling
+        && actor.thread.python.is_some()
+        && nature(case) == Some(Nature::Signal);
+    let only_sleeps = times_out || (is_short_sleep(actor) && only_sleeps(actor, case.node.summary.as_ref()));
     (only_sleeps && may_loop && (is_awaited || (names_lock && matters(case)))).then(|| unknown(Cause::Polls))
 }

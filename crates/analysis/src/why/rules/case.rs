@@ -1,6 +1,7 @@
 //! What a rule is given, and what it gives.
 
 use facts::{Actor, BySignal, Id, Nature, Pose, Urgency};
+use rustc_hash::FxHashSet;
 
 use crate::motion::Advance;
 use crate::why::graph::{Graph, Node};
@@ -38,6 +39,8 @@ pub struct Circumstances {
     pub is_listening: Vec<bool>,
     /// And whether each of its threads either sleeps without end, or waits without end for another of them.
     pub is_asleep_for_good: Vec<bool>,
+    /// The main tasks, and those that they await.
+    pub led_tasks: FxHashSet<Id>,
 }
 
 impl Circumstances {
@@ -62,6 +65,7 @@ impl Circumstances {
             .into_iter()
             .map(|may_move: bool| !may_move)
             .collect(),
+            led_tasks: led_tasks(graph),
             is_busy: any(&|node| node.is_busy()),
             is_awake: any(&|node| {
                 matches!(node.activity, Working | Ticking) && node.actor.purpose != facts::Purpose::Housekeeping
@@ -71,10 +75,23 @@ impl Circumstances {
     }
 }
 
+fn led_tasks(graph: &Graph) -> FxHashSet<Id> {
+    let is_task = |id: &Id| graph.nodes[*id].actor.is_task();
+    let mut pending: Vec<_> =
+        (0..graph.nodes.len()).filter(is_task).filter(|&id| graph.nodes[id].actor.leads()).collect();
+    let mut found = FxHashSet::from_iter(pending.iter().copied());
+    while let Some(id) = pending.pop() {
+        let awaited = graph.nodes[id].need.iter().flat_map(|need| need.targets.iter().copied());
+        pending.extend(awaited.filter(is_task).filter(|&id| found.insert(id)));
+    }
+    found
+}
+
 /// An actor that waits for nobody whom we can see.
 pub struct Case<'g, 'a> {
     pub graph: &'g Graph<'a>,
     pub all: &'g Circumstances,
+    pub id: Id,
     pub node: &'g Node<'a>,
     pub actor: &'g Actor<'a>,
     /// The most urgent of the waits that end here.
@@ -104,6 +121,7 @@ impl<'g, 'a> Case<'g, 'a> {
             asker: pressing().rfind(|node| node.need.as_ref().is_some_and(|need| need.nature == Nature::Reply)),
             has_handlers: pressing().map(handlers).find(|&has| has == Some(true)).unwrap_or(handlers(node)),
             actor: &node.actor,
+            id: root,
             graph,
             all,
             node,

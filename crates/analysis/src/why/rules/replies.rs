@@ -3,16 +3,21 @@
 use super::awaited::LONG_SLEEP_MS;
 use super::case::{Case, Rule, Ruling, stuck, unknown};
 use crate::motion::Activity;
+use crate::why::graph::Node;
 use crate::why::verdict::{Cause, Verdict};
 
 pub const RULES: &[Rule] = &[("server-stands-still", stands_still), ("server-busy", busy), ("reply-owed", owed)];
+
+/// Whether the request is known to be this thread's to answer, and not just its process's.
+fn is_for_it(case: &Case, asker: &Node) -> bool {
+    asker.need.as_ref().is_some_and(|need| !need.is_by_process) || case.graph.siblings(case.id).len() == 1
+}
 
 /// The job's other threads may get on, and so may the server's.
 fn stands_still<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
     let asker = case.asker.filter(|_| !case.is_needed_now() && case.node.activity == Activity::Still)?;
     let is_alone = asker.actor.leads() && asker.need.as_ref().is_some_and(|need| need.targets.len() == 1);
-    let is_exact =
-        asker.need.as_ref().is_some_and(|need| !need.is_by_process) || case.graph.siblings_of(case.node).len() == 1;
+    let is_exact = is_for_it(case, asker) || (case.actor.is_main() && !case.all.is_listening[case.actor.family]);
     match () {
         _ if case.all.is_anything_moving && !is_alone => None,
         _ if case.actor.is_stopped() => Some(stuck(Cause::Stopped)),
@@ -24,9 +29,8 @@ fn stands_still<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
 /// What moves outside the job counts only for whoever waits for it.
 fn busy<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
     let asker = case.asker.filter(|_| case.actor.process.is_outside && !case.is_needed_now() && case.node.is_busy())?;
-    let is_for_it =
-        asker.need.as_ref().is_some_and(|need| !need.is_by_process) || case.graph.siblings_of(case.node).len() == 1;
-    let finding = Ruling::Finds(if is_for_it { Verdict::Progressing } else { Verdict::Unknown }, Cause::Busy);
+    let finding =
+        Ruling::Finds(if is_for_it(case, asker) { Verdict::Progressing } else { Verdict::Unknown }, Cause::Busy);
     (!case.all.is_anything_moving).then_some(finding)
 }
 

@@ -21,7 +21,8 @@ fn nature(case: &Case) -> Option<Nature> {
 fn cannot_end<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
     let cause = if nature(case)? == Nature::Latch { Cause::OwnerUnknown } else { Cause::Unwakeable };
     let is_sure = case.is_needed_now() || !case.may_wait_for_signal();
-    (case.node.is_unwakeable && (case.holds_up_lead || case.is_needed_now())).then(|| stuck_if(is_sure, cause))
+    (case.node.is_unwakeable && (case.holds_up_lead || case.is_needed_now() || nature(case)? == Nature::Handover))
+        .then(|| stuck_if(is_sure, cause))
 }
 
 /// It has a lock, and sleeps or awaits something outside.
@@ -38,10 +39,9 @@ fn lacks_owner<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
     (nature(case)? == Nature::Latch && !case.all.is_anything_moving).then(|| unknown(Cause::OwnerUnknown))
 }
 
-/// A program that serves nobody is not waiting for work.
+/// In a program that serves nobody, neither the main task nor one that it awaits is waiting for work.
 fn main_waits<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
-    (case.actor.is_task() && case.actor.leads() && !case.all.is_anything_moving && !case.all.is_serving)
-        .then_some(())?;
+    (case.all.led_tasks.contains(&case.id) && !case.all.is_anything_moving && !case.all.is_serving).then_some(())?;
     match nature(case) {
         Some(Nature::Handover | Nature::Signal) if case.actor.what.name.is_some() => {
             Some(unknown(Cause::NotUnderstood))
