@@ -37,6 +37,12 @@ fn own_frame_in<'s>(narrator: &Narrator, process: &Process, stack: &'s Stack, de
     let python = |wanted: Role| frames().find(|(frame, role)| frame.is_python() && **role == wanted);
     let is_own = |role: Role| role == Role::Own || role.is_interpreters();
     let found = [Role::Own, Role::Package, Role::Standard].into_iter().find_map(python);
+    // A comprehension has no name, and stands on a line of the function that has one.
+    let is_named = |frame: &Frame| frame.function.as_ref().is_some_and(|name| !name.starts_with('<'));
+    let named = |(inner, _): (&Frame, _)| {
+        frames().find(|(it, _)| is_named(it) && (&it.file, it.line) == (&inner.file, inner.line))
+    };
+    let found = found.filter(|(frame, _)| !is_named(frame)).and_then(named).or(found);
     found.or_else(|| frames().find(|(_, role)| is_own(**role))).or_else(|| frames().next()).map(|(frame, _)| frame)
 }
 
