@@ -3,7 +3,7 @@ import os
 import tempfile
 
 os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_DISABLE_IMPORT_WARNING="1")
-import ray  # noqa: E402
+import ray
 
 
 def start():
