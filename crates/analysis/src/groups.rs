@@ -56,7 +56,7 @@ impl Signatures<'_> {
         };
         let wait = thread.wait.as_ref().map(|wait| (&wait.syscall, wait.on.as_ref().map(|on| on.via)));
         let gil = thread.python.as_ref().map(|python| python.gil);
-        let gpu = thread.gpu_wait.as_ref().and_then(|wait| wait.steps.last()).map(|step| &step.oldest.name);
+        let gpu = thread.gpu_wait.as_deref().and_then(|wait| wait.steps.last()).map(|step| &step.oldest.name);
         let frames = *self.1.get(&thread.frames, frames);
         hash((frames, thread.state, &thread.end, wait, gil, &thread.gpu_runtime, gpu))
     }

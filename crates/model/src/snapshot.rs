@@ -119,7 +119,7 @@ pub struct Thread {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_runtime: Option<Name>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub gpu_wait: Option<crate::gpu::Wait>,
+    pub gpu_wait: Option<Box<crate::gpu::Wait>>,
     /// Absent for a thread that Python does not know.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub python: Option<PythonThread>,

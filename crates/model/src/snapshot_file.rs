@@ -6,11 +6,11 @@ use std::sync::Arc;
 use flate2::Compression;
 use flate2::bufread::GzDecoder;
 use flate2::write::GzEncoder;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use crate::python::Task;
-use crate::{Failure, Frame, Process, RuntimeRecord, Snapshot, Stack, Thread, Track};
+use crate::{Failure, Frame, Name, Process, RuntimeRecord, Snapshot, Stack, Thread, Track};
 
 pub const VERSION: u32 = 2;
 
@@ -154,6 +154,8 @@ pub struct Reader {
     parsed: FxHashMap<Box<[u8]>, Stack>,
     /// By the addresses of frames in `parsed`.
     joined: FxHashMap<Box<[usize]>, Stack>,
+    /// Of system calls and the kernel's functions.
+    names: FxHashSet<Name>,
     remembered: usize,
 }
 
@@ -244,8 +246,16 @@ impl Reader {
         let process = file.snapshot.processes.last_mut().ok_or("no process before it");
         match serde_json::from_slice(line).map_err(|error| format!("bad JSON in column {}", error.column()))? {
             Record::Failure(failure) => file.snapshot.failures.push(failure),
-            Record::Process(process) => file.snapshot.processes.push(*process),
-            Record::Thread(index, thread) => process?.threads.push(Thread { frames: stack(index)?, ..*thread }),
+            Record::Process(next) => {
+                process.into_iter().for_each(|finished| finished.threads.shrink_to_fit());
+                file.snapshot.processes.push(*next);
+            }
+            Record::Thread(index, mut thread) => {
+                let names =
+                    thread.wait.iter_mut().flat_map(|wait| wait.kernel_stack.iter_mut().chain(&mut wait.syscall));
+                names.for_each(|name| self.share(name));
+                process?.threads.push(Thread { frames: stack(index)?, ..*thread });
+            }
             Record::Track(indexes, mut track) => {
                 let slot = process?.threads.last_mut().map(|thread| &mut thread.track).filter(|slot| slot.is_none());
                 for (scene, index) in track.scenes.iter_mut().zip(indexes) {
@@ -277,6 +287,14 @@ impl Reader {
     fn has_room_for(&mut self, bytes: usize) -> bool {
         self.remembered = self.remembered.saturating_add(bytes);
         self.remembered <= MOST_REMEMBERED
+    }
+
+    fn share(&mut self, name: &mut Name) {
+        match self.names.get(name).cloned() {
+            Some(known) => *name = known,
+            None if self.has_room_for(name.len()) => _ = self.names.insert(name.clone()),
+            None => {}
+        }
     }
 
     fn remember(&mut self, line: &[u8], frames: Stack) -> Stack {

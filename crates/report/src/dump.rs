@@ -150,7 +150,7 @@ pub(crate) fn remarks(threads: &[&Thread]) -> Vec<String> {
         true => "started by the GPU probe".into(),
         false => format!("started by the GPU runtime ({module})"),
     }));
-    remarks.extend(first.gpu_wait.as_ref().map(crate::gpu::wait::sentence));
+    remarks.extend(first.gpu_wait.as_deref().map(crate::gpu::wait::sentence));
     let python = first.python.as_ref();
     let python_waits = threads.iter().filter_map(|thread| thread.python.as_ref()?.wait.as_ref());
     let python_waits = words::some_of(python_waits.map(words::python_wait), MOST_NAMES);

@@ -107,12 +107,19 @@ impl<'a> Node<'a> {
 
 impl<'a> Graph<'a> {
     pub(super) fn new(facts: Facts<'a>) -> Self {
-        let Facts { snapshot, roles, actors, families, pools, .. } = facts;
+        let Facts { snapshot, roles, mut actors, families, pools, .. } = facts;
         let node = |actor: Actor<'a>| {
             let summary = (actor.kind == Kind::Thread).then(|| summarise(&roles, actor.process, actor.thread));
             Node::new(actor, summary.flatten())
         };
-        Self { nodes: actors.into_iter().map(node).collect(), snapshot, roles, families, pools, jobs: Vec::new() }
+        // A large job has a million, so the actors' memory is given back as they become nodes.
+        let mut nodes = Vec::with_capacity(actors.len());
+        actors.reverse();
+        while !actors.is_empty() {
+            nodes.extend(actors.drain(actors.len().saturating_sub(1 << 16)..).rev().map(node));
+            actors.shrink_to_fit();
+        }
+        Self { nodes, snapshot, roles, families, pools, jobs: Vec::new() }
     }
 
     /// The threads of the same process.

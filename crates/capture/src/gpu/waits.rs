@@ -14,7 +14,8 @@ pub fn assign(status: &Status, threads: &mut [Thread]) {
         thread.gpu_wait = match status.calls.iter().find(|call| call.tid == thread.tid) {
             Some(call) => in_call(status, call),
             None => in_runtime(status, thread),
-        };
+        }
+        .map(Box::new);
     }
     // Work that no thread is seen to wait for goes with the thread that queued it.
     for stream in &status.streams {
@@ -25,14 +26,14 @@ pub fn assign(status: &Status, threads: &mut [Thread]) {
         let stalled_ms = |wait: &Wait| wait.steps.last().map(|step| step.stalled_ms);
         let is_lesser = |wait: &Wait| wait.call.is_none() && stalled_ms(wait) < stalled_ms(&queued);
         if let Some(thread) = thread_or_first(threads, oldest.tid).filter(|_| queued.doubt.is_none())
-            && thread.gpu_wait.as_ref().is_none_or(is_lesser)
+            && thread.gpu_wait.as_deref().is_none_or(is_lesser)
         {
-            thread.gpu_wait = Some(queued);
+            thread.gpu_wait = Some(queued.into());
         }
     }
     for fault in &status.faults {
         if let Some(thread) = thread_or_first(threads, fault.work.first().map_or(0, |work| work.tid)) {
-            thread.gpu_wait = Some(Wait { fault: Some(fault.clone()), ..Wait::default() });
+            thread.gpu_wait = Some(Wait { fault: Some(fault.clone()), ..Wait::default() }.into());
         }
     }
 }

@@ -131,10 +131,10 @@ impl Narrator<'_, '_> {
             Cause::OwnerUnknown => format!("waits for {awaited}, whose owner cannot be known"),
             Cause::PoolAsleep(pool) => format!("sleeps while {} has work queued", pool.name),
             Cause::Gpu | Cause::GpuFailed => {
-                actor.thread.gpu_wait.as_ref().map(crate::gpu::wait::sentence).unwrap_or_default()
+                actor.thread.gpu_wait.as_deref().map(crate::gpu::wait::sentence).unwrap_or_default()
             }
-            Cause::GpuUnseen if actor.thread.gpu_wait.as_ref().is_some_and(|wait| wait.doubt.is_some()) => {
-                actor.thread.gpu_wait.as_ref().map(crate::gpu::wait::sentence).unwrap_or_default()
+            Cause::GpuUnseen if actor.thread.gpu_wait.as_deref().is_some_and(|wait| wait.doubt.is_some()) => {
+                actor.thread.gpu_wait.as_deref().map(crate::gpu::wait::sentence).unwrap_or_default()
             }
             Cause::GpuUnseen => {
                 let cure =

@@ -162,7 +162,7 @@ pub fn chain(narrator: &Narrator, finding: &Finding, out: &mut dyn Write) -> io:
         shown.extend(ids);
         depth += 1;
     }
-    let gpu_wait = finding.culprits.first().and_then(|&id| nodes[id].actor.thread.gpu_wait.as_ref());
+    let gpu_wait = finding.culprits.first().and_then(|&id| nodes[id].actor.thread.gpu_wait.as_deref());
     for (index, step) in
         gpu_wait.filter(|_| finding.cause == Cause::Gpu).iter().flat_map(|wait| &wait.steps).enumerate()
     {

@@ -75,7 +75,7 @@ fn is_evidence(process: &Process, work: &gpu::Wait) -> bool {
 }
 
 fn explain(actor: &mut Actor, (in_runtime, in_nccl): Calls) {
-    let (frames, work) = (actor.frames, actor.thread.gpu_wait.as_ref());
+    let (frames, work) = (actor.frames, actor.thread.gpu_wait.as_deref());
     let seen = in_runtime.map(|at| frames[at].function.as_deref().unwrap_or("the GPU runtime"));
     let call = work.and_then(|work| work.call.as_deref()).or(seen);
     let work = work.filter(|work| is_evidence(actor.process, work));

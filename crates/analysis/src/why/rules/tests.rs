@@ -44,15 +44,15 @@ fn in_state(state: char, sketch: Sketch) -> Sketch {
 fn behind_kernel(longest_stall_ms: u64) -> Sketch {
     let steps = vec![gpu::Step { stalled_ms: 5000, longest_stall_ms, ..Default::default() }];
     let work = gpu::Wait { call: Some("synchronize".into()), steps, ..Default::default() };
-    main().synchronizes().edited(|it| it.gpu_wait = Some(work)).actor(|it| {
-        it.device = Some(Device { call: Some("synchronize"), depth: 1, work: it.thread.gpu_wait.as_ref() });
+    main().synchronizes().edited(|it| it.gpu_wait = Some(work.into())).actor(|it| {
+        it.device = Some(Device { call: Some("synchronize"), depth: 1, work: it.thread.gpu_wait.as_deref() });
     })
 }
 
 fn on_failed_device() -> Sketch {
     let work = gpu::Wait { fault: Some(Default::default()), ..Default::default() };
-    main().edited(|it| it.gpu_wait = Some(work)).actor(|it| {
-        it.device = Some(Device { call: None, depth: 0, work: it.thread.gpu_wait.as_ref() });
+    main().edited(|it| it.gpu_wait = Some(work.into())).actor(|it| {
+        it.device = Some(Device { call: None, depth: 0, work: it.thread.gpu_wait.as_deref() });
     })
 }
 

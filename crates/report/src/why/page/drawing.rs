@@ -128,7 +128,7 @@ pub fn of_finding(cast: &mut Cast, finding: &Finding) -> Value {
         }
     }
     let culprit = finding.culprits.first().filter(|_| finding.cause == Cause::Gpu);
-    let device = culprit.and_then(|&id| Some((id, narrator.node(id).actor.thread.gpu_wait.as_ref()?)));
+    let device = culprit.and_then(|&id| Some((id, narrator.node(id).actor.thread.gpu_wait.as_deref()?)));
     let boxes = groups.all.iter().map(|group| {
         let (first, is_alike) = (group.members[0], !group.is_mixed || group.members.len() == 1);
         json!({
