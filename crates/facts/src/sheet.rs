@@ -35,7 +35,7 @@ pub struct Family {
     /// The library by which its device meets those of the other ranks.
     pub device_backend: Option<&'static str>,
     pub log: Option<Box<Log>>,
-    /// During the watch, tasks of it began, ended or went on to other lines.
+    /// During the watch, tasks of it began, ended or went on to other lines, or its workers to other work.
     pub have_tasks_moved: bool,
     /// Whether it has a signal handler that could end a wait, if that is known.
     pub has_handlers: Option<bool>,

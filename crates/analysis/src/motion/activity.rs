@@ -13,7 +13,7 @@ const SERVING_WAKEUPS_PER_SECOND: u64 = 40;
 const RUNS_PER_TIMEOUT: u64 = 2;
 /// A loop that polls or backs off sleeps no longer than this.
 const LONGEST_BACK_OFF_MS: u64 = 64_000;
-/// One try takes no longer than this, or the tries together take under a hundredth of a processor.
+/// One try takes no longer than this, or the tries together take under a fiftieth of a processor.
 const TRY_US: u64 = 300;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,7 +57,14 @@ pub fn is_short_sleep(actor: &Actor) -> bool {
 pub fn only_sleeps(actor: &Actor, summary: Option<&Summary>) -> bool {
     let Some(Summary { motion, has_one_place: true, .. }) = summary else { return false };
     actor.sleep_ms().is_some()
-        && motion.cpu_us <= motion.span_ms.saturating_mul(10).max(motion.wakeups.saturating_mul(TRY_US))
+        && motion.cpu_us <= motion.span_ms.saturating_mul(20).max(motion.wakeups.saturating_mul(TRY_US))
+}
+
+/// Whether it waits at one place, and each of its wakeups can be put down to a timeout.
+pub fn only_times_out(actor: &Actor, summary: Option<&Summary>) -> bool {
+    let Some(Summary { motion, has_one_place: true, .. }) = summary else { return false };
+    let timeouts = actor.thread.timeout_ms().map(|timeout| motion.span_ms / timeout.max(1) + 1);
+    motion.same_wait && Some(motion.wakeups) <= timeouts
 }
 
 /// Whether it is busy in a way that shows no advance.
@@ -139,7 +146,7 @@ impl Activity {
             (_, Purpose::Helper) if motion.cpu_us < span_us / 100 * BUSY_PERCENT => Advance::None,
             (Self::Working, _) if is_in_rut(actor, summary) => Advance::Faint,
             (Self::Working, _) => Advance::Clear,
-            (Self::Ticking, _) if only_sleeps(actor, summary) => {
+            (Self::Ticking, _) if only_sleeps(actor, summary) || (only_times_out(actor, summary) && !is_serving) => {
                 if motion.changed {
                     Advance::Faint
                 } else {

@@ -8,7 +8,8 @@ mod between;
 mod summary;
 
 pub use activity::{
-    Activity, Advance, advance_of_process, is_in_rut, is_short_sleep, only_sleeps, stalled_work, wakes_only_by_timeout,
+    Activity, Advance, advance_of_process, is_in_rut, is_short_sleep, only_sleeps, only_times_out, stalled_work,
+    wakes_only_by_timeout,
 };
 pub use between::{Change, Count, Movement, between};
 pub use summary::{Summary, summarise, write_summaries};

@@ -41,6 +41,7 @@ pub fn diagnose(mut facts: Facts<'_>) -> Diagnosis<'_> {
             it.cause != Cause::RankMissing,
             it.cause != Cause::Polls,
             it.waiters.len(),
+            it.cause != Cause::Server,
         ))
     });
 

@@ -189,9 +189,10 @@ fn merge_alike<'a>(graph: &Graph<'a>, findings: Vec<Finding<'a>>) -> Vec<Finding
         let key = match finding.cause {
             Cause::OwnerGone(tid) => Some((family, tid, None)),
             Cause::Stopped => Some((family, None, None)),
-            Cause::Trapped | Cause::Polls if node.actor.what.name.is_some() || node.is_rank => {
+            Cause::Trapped if node.actor.what.name.is_some() || node.is_rank => {
                 Some((usize::MAX, None, Some(&node.actor.what)))
             }
+            Cause::Polls => Some((usize::MAX, None, Some(&node.actor.what))),
             Cause::AllEntered | Cause::Departs => meeting.map(|meeting| (Rc::as_ptr(meeting).addr(), None, None)),
             Cause::GpuUnseen if node.is_rank && node.actor.kind == Kind::Thread => Some((usize::MAX, None, None)),
             Cause::OwnerUnknown
@@ -199,7 +200,6 @@ fn merge_alike<'a>(graph: &Graph<'a>, findings: Vec<Finding<'a>>) -> Vec<Finding
             | Cause::Server
             | Cause::Spins
             | Cause::Trapped
-            | Cause::Polls
             | Cause::Uninterruptible
             | Cause::NotUnderstood => Some((family, None, Some(&node.actor.what))),
             _ => None,

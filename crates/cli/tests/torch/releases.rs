@@ -37,6 +37,6 @@ fn the_table_agrees_with_the_headers_of_each_release() {
             head.to_owned() + &offsets.into_iter().map(check).collect::<String>(),
         )
         .unwrap();
-        scratch.shell(&format!("g++ -std=c++20 -w -fsyntax-only -fno-access-control -I{folder}/include layout.cpp"));
+        scratch.shell(&format!("g++ -std=c++20 -w -fsyntax-only -fno-access-control -I{folder}/include -I{folder}/include/torch/csrc/api/include layout.cpp"));
     }
 }

@@ -78,7 +78,7 @@ impl Narrator<'_, '_> {
                 self.in_rut(id).unwrap_or_else(|| "is busy in one function: slow, or in an endless loop".into())
             }
             Cause::Trapped => self.trapped(id),
-            Cause::Polls if node.need.is_some() => format!("waits in {awaited} again and again, and nothing comes"),
+            Cause::Polls if actor.wait.is_some() => format!("waits in {awaited} again and again, and nothing comes"),
             Cause::Polls if actor.what.name.is_some() => {
                 format!("only sleeps and wakes, with {awaited} in hand, which exists and names no holder")
             }

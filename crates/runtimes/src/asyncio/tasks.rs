@@ -22,7 +22,7 @@ pub fn add<'a>(facts: &mut Facts<'a>, family: usize, last: Evidence<&'a str>, fi
     let has_moved = |places: &FxHashMap<u64, (u32, u32)>| {
         places.len() != last.tasks.len() || last.tasks.iter().any(|it| places.get(&it.id).is_none_or(|then| then.0 != it.lines))
     };
-    facts.families[family].have_tasks_moved = places.as_ref().is_some_and(has_moved);
+    facts.families[family].have_tasks_moved |= places.as_ref().is_some_and(has_moved);
     for task in &last.tasks {
         let runner = task.tid.and_then(|tid| actor_of(facts, family, tid));
         let (Some(shown), Some(runner)) = (shown.get(&task.id), runner) else { continue };

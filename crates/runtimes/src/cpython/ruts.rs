@@ -12,6 +12,9 @@ const QUESTIONS: [&str; 16] = [
     "select", "sched_yield", "clock_nanosleep", "kill",
 ];
 
+/// The same of the standard library.
+const PYTHON_QUESTIONS: [&str; 12] = ["exists", "isfile", "isdir", "is_file", "is_alive", "is_set", "empty", "qsize", "done", "ready", "poll", "_internal_poll"];
+
 pub fn find(thread: &Thread) -> Option<Rut> {
     let track = thread.track.as_ref().filter(|_| thread.state == 'R')?;
     let depth = thread.frames.iter().position(Frame::is_python)?;
@@ -44,5 +47,7 @@ fn asks(scene: &Scene) -> bool {
         let name = function(frame).trim_start_matches("__GI_").trim_start_matches('_').trim_end_matches("64");
         frame.module.starts_with("libc") && QUESTIONS.contains(&name)
     };
-    native_part(&scene.frames).iter().take(3).any(is_question)
+    let library = scene.frames.iter().filter(|frame| frame.is_python());
+    let mut library = library.take_while(|frame| frame.file.as_deref().is_some_and(is_standard_library));
+    native_part(&scene.frames).iter().take(3).any(is_question) || library.any(|it| PYTHON_QUESTIONS.contains(&function(it)))
 }

@@ -4,14 +4,20 @@ use facts::{Facts, Party, Pool, Resource};
 use model::python::Awaited;
 use model::{Process, RuntimeRecord};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use crate::runtime::{Runtime, Target, actor_of, records};
 
 const NAME: &str = "executors";
 const OWN_POOL: &str = "a task must not wait for work on its own pool: give that work a second pool, or call it directly";
 
-/// Each thread that waits for several futures, and the threads that compute them.
-type Evidence = Vec<(u32, Vec<u32>)>;
+#[derive(Serialize, Deserialize)]
+struct Evidence {
+    /// Each thread that waits for several futures, and the threads that compute them.
+    waits: Vec<(u32, Vec<u32>)>,
+    /// Each busy worker, with its future.
+    running: Vec<(u32, u64)>,
+}
 
 pub struct Executors;
 
@@ -22,13 +28,16 @@ impl Runtime for Executors {
             let futures = python.heap.members(wait.object.filter(|_| wait.on == Awaited::Futures)?)?;
             Some((thread.tid, python.workers_running(&futures)))
         };
-        let evidence: Evidence = process.threads.iter().filter_map(workers).collect();
-        RuntimeRecord::new(NAME, &evidence, Vec::new()).filter(|_| !evidence.is_empty())
+        process.python.as_ref().filter(|python| python.pools.iter().any(|pool| !pool.workers.is_empty()))?;
+        let (waits, running) = (process.threads.iter().filter_map(workers).collect(), target.python?.running_futures().collect());
+        RuntimeRecord::new(NAME, &Evidence { waits, running }, Vec::new())
     }
 
     fn explain(&self, facts: &mut Facts) {
         for (family, process) in facts.snapshot.processes.iter().enumerate() {
-            for (tid, workers) in records::<Evidence>(process, NAME).into_iter().flat_map(|records| records.0) {
+            let Some((last, first)) = records::<Evidence>(process, NAME) else { continue };
+            facts.families[family].have_tasks_moved |= first.is_some_and(|first| first.running != last.running);
+            for (tid, workers) in last.waits {
                 let wait = actor_of(facts, family, tid).and_then(|id| facts.actors[id].wait.as_mut());
                 if let Some(wait) = wait.filter(|wait| wait.via == "future") {
                     wait.parties = workers.into_iter().map(Party::Thread).collect();

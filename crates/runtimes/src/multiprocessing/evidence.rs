@@ -84,5 +84,8 @@ pub struct Worker {
     pub tid: u32,
     pub pool: u64,
     pub job: Option<u64>,
+    /// Which of the job's tasks it has.
+    #[serde(default)]
+    pub part: Option<u64>,
     pub is_idle: bool,
 }

@@ -73,6 +73,8 @@ impl Runtime for Multiprocessing {
         let Some(job) = Job::gather(facts) else { return };
         for (family, readings) in &job.readings {
             facts.families[*family].deaths.extend(readings.0.deaths.iter().filter(|_| facts.snapshot.processes[*family].inner_pid.is_none()));
+            let has_gone_on = |first: &Evidence<_>| first.workers != readings.0.workers;
+            facts.families[*family].have_tasks_moved |= readings.1.as_ref().is_some_and(has_gone_on);
             for waiting in &readings.0.waits {
                 let id = actor_of(facts, *family, waiting.tid).filter(|&id| facts.actors[id].wait.as_ref().is_some_and(|it| it.via != "gil"));
                 let Some((id, (noun, found))) = id.and_then(|id| Some((id, wait(facts, &job, *family, readings, &waiting.on)?))) else { continue };

@@ -79,11 +79,12 @@ impl<'a> Pools<'a> {
             let job = variable("job").and_then(|job| heap.number(job));
             // It counts its tasks from when its initializer has returned.
             let is_idle = job.is_none() && variable("completed").is_some();
-            return Some(Worker { tid, pool: self.key(variable("inqueue")?), job, is_idle });
+            let part = variable("i").and_then(|part| heap.number(part)).filter(|_| job.is_some());
+            return Some(Worker { tid, pool: self.key(variable("inqueue")?), job, part, is_idle });
         }
         let is_idle = frames[..at].last().is_some_and(|callee| callee.is(QUEUES, "get"));
         let job = variable("call_item").and_then(|item| heap.number_at(item, "work_id")).filter(|_| !is_idle);
-        Some(Worker { tid, pool: self.key(variable("call_queue")?), job, is_idle })
+        Some(Worker { tid, pool: self.key(variable("call_queue")?), job, part: None, is_idle })
     }
 
     /// The results that a thread waits for.

@@ -4,7 +4,7 @@ use facts::{Nature, Pose, Purpose, Urgency};
 
 use super::awaited::{LONG_SLEEP_MS, is_overdue};
 use super::case::{Case, Rule, Ruling, stuck, stuck_if, unknown};
-use crate::motion::{Activity, is_in_rut, is_short_sleep, only_sleeps};
+use crate::motion::{Activity, is_in_rut, is_short_sleep, only_sleeps, only_times_out};
 use crate::why::verdict::Cause;
 
 pub const RULES: &[Rule] = &[
@@ -88,9 +88,11 @@ fn sleeps<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
     let may_loop = has_woken || actor.thread.python.is_some();
     let is_awaited = case.holds_up_lead && !case.all.is_serving && actor.purpose == Purpose::Program;
     let names_lock = actor.what.name.is_some() && actor.wait.is_none();
-    let times_out = case.node.activity == Activity::Polling
-        && actor.thread.python.is_some()
-        && nature(case) == Some(Nature::Signal);
+    let is_for_signal =
+        actor.thread.python.is_some() && actor.wait.as_ref().is_some_and(|it| it.nature == Nature::Signal);
+    let times_out = is_for_signal
+        && has_woken
+        && (case.node.activity == Activity::Polling || only_times_out(actor, case.node.summary.as_ref()));
     let only_sleeps = times_out || (is_short_sleep(actor) && only_sleeps(actor, case.node.summary.as_ref()));
     (only_sleeps && may_loop && (is_awaited || (names_lock && matters(case)))).then(|| unknown(Cause::Polls))
 }

@@ -41,7 +41,10 @@ fn lacks_owner<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
 
 /// In a program that serves nobody, neither the main task nor one that it awaits is waiting for work.
 fn main_waits<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
-    (case.all.led_tasks.contains(&case.id) && !case.all.is_anything_moving && !case.all.is_serving).then_some(())?;
+    (case.all.led_tasks.contains(&case.id)
+        && !case.all.is_anything_moving
+        && !case.all.is_listening[case.actor.family])
+        .then_some(())?;
     match nature(case) {
         Some(Nature::Handover | Nature::Signal) if case.actor.what.name.is_some() => {
             Some(unknown(Cause::NotUnderstood))
