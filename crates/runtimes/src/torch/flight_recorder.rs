@@ -12,12 +12,16 @@ use crate::runtime::Target;
 
 const HOST_LIBRARY: &str = "libtorch_cpu.so";
 /// Each library, with its symbol for the pointer to a recorder.
-const INSTANCES: [(&str, &str); 3] = [
+const INSTANCES: [(&str, &str); 5] = [
     (HOST_LIBRARY, "_ZZN4c10d14FlightRecorderIN3c105EventEE3getEvE8instance"),
     ("libtorch_cuda.so", DEVICE_INSTANCE),
+    ("libtorch_cuda.so", OLDER_DEVICE_INSTANCE),
     ("libtorch_hip.so", DEVICE_INSTANCE),
+    ("libtorch_hip.so", OLDER_DEVICE_INSTANCE),
 ];
 const DEVICE_INSTANCE: &str = "_ZZN4c10d14FlightRecorderIN3c104cuda9CUDAEventEE3getEvE8instance";
+/// `CUDAEvent` was in another namespace.
+const OLDER_DEVICE_INSTANCE: &str = "_ZZN4c10d14FlightRecorderIN2at4cuda9CUDAEventEE3getEvE8instance";
 const REGISTRY: &str = "_ZZN4c10d17getFlightRecorderERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEEE8registry";
 const MOST_BACKENDS: usize = 16;
 /// Of a larger ring, the newest are read.
