@@ -1,7 +1,9 @@
 // The profile, and what a view selects of it.
 
-// A thread that runs for less of its time than this is idle.
-const IDLE = 0.01;
+// A thread is idle if it is less busy than this share of the busiest.
+const IDLE = 0.05;
+// Unless some thread runs for this share, the waits are what there is to see.
+const BUSY = 0.01;
 
 function parse(bytes) {
   let at = 0;
@@ -60,7 +62,8 @@ function idleThreads({ rows, lanes, labels, nodes, waiting }) {
     all[thread] += weight;
     if (!wait || labels[nodes.label[wait]].text === "[waiting: CPU]") running[thread] += weight;
   }
-  return new Set(lanes.map(([thread]) => thread).filter((thread) => running[thread] < IDLE * all[thread]));
+  const busiest = all.reduce((most, weight, thread) => Math.max(most, weight && running[thread] / weight), 0);
+  return new Set(lanes.map(([thread]) => thread).filter((thread) => busiest >= BUSY && running[thread] < IDLE * busiest * all[thread]));
 }
 
 // Each row's weight on one side within these slices of time.

@@ -5,10 +5,12 @@ use model::profile::{Kind, Location};
 use serde_json::{Value, json};
 
 use super::cast::styled;
+use crate::profile::words::shortened;
 use crate::slow::{name, notes, percent, sentence};
 use crate::terminal::{FAINT, PYTHON, Text, count};
 
 const MOST_FRAMES: usize = 200;
+const LONGEST_NAME: usize = 100;
 
 pub fn section(slow: &Slowness) -> Value {
     let each = |it: &Bottleneck| {
@@ -48,7 +50,12 @@ fn stack(role: &str, Spot { who, threads, frames, .. }: &Spot) -> (String, Strin
         for frame in inner.iter().chain(outer.iter().filter(|frame| frame.kind == Kind::Python)).take(MOST_FRAMES) {
             let style = if frame.kind == Kind::Python { PYTHON } else { anstyle::Style::new() };
             let at = position(frame).or(frame.module.as_deref().map(String::from)).unwrap_or_default();
-            writeln!(out, "    {style}{}{style:#}  {FAINT}{}{FAINT:#}", Text(&frame.name), Text(&at))?;
+            writeln!(
+                out,
+                "    {style}{}{style:#}  {FAINT}{}{FAINT:#}",
+                Text(&shortened(&frame.name, LONGEST_NAME)),
+                Text(&at)
+            )?;
         }
         Ok(())
     });

@@ -21,6 +21,8 @@ use crate::{dump, words};
 /// Of a job with more threads, the page has those that matter, and a few of each kind.
 const ALL_THREADS_UP_TO: usize = 20_000;
 const EXAMPLES: usize = 20;
+/// Of the threads of a culprit's process.
+const MOST_SIBLINGS: usize = 300;
 const MOST_KINDS: usize = 500;
 /// Wording a culprit's reason takes as long as its finding is large.
 const MOST_REASONS: usize = 64;
@@ -77,6 +79,16 @@ impl<'n, 'd, 'a> Cast<'n, 'd, 'a> {
         })
     }
 
+    /// `ranks 0,1,3`, with their number if there are many.
+    pub fn ranks(&self, ids: &[Id]) -> String {
+        let ranks = ids.iter().filter_map(|&id| self.narrator.node(id).rank());
+        if ids.len() > 8 {
+            format!("{} ranks: {}", ids.len(), words::ranges(ranks))
+        } else {
+            words::numbered("rank", ranks)
+        }
+    }
+
     pub fn add_all(&mut self, ids: &[Id]) -> Vec<u32> {
         ids.iter().map(|&id| self.add(id)).collect()
     }
@@ -114,6 +126,9 @@ impl<'n, 'd, 'a> Cast<'n, 'd, 'a> {
         let culprits = narrator.diagnosis.findings.iter().filter(|finding| blames(finding));
         for (finding, &id) in culprits.flat_map(|it| it.culprits.iter().map(move |id| (it, id))).take(MOST_REASONS) {
             reasons.entry(id).or_insert_with(|| narrator.reason(finding, id));
+            let is_read = !matches!(narrator.node(id).actor.kind, Kind::Missing(_));
+            let siblings = narrator.diagnosis.graph.siblings(id).take(if is_read { MOST_SIBLINGS } else { 0 });
+            siblings.for_each(|sibling| _ = self.add(sibling));
         }
         // Whom an actor waits for joins the cast too, so the list grows as it is walked.
         while let Some(&id) = self.members.get(columns.name.len()) {

@@ -10,7 +10,6 @@ use serde_json::{Value, json};
 use super::cast::Cast;
 use crate::terminal::count;
 use crate::why::narrator::peers;
-use crate::words;
 
 const MOST_POSITIONS: usize = 12;
 const MOST_ENDED: usize = 6;
@@ -84,10 +83,10 @@ pub fn groups(cast: &mut Cast) -> Vec<Value> {
 }
 
 fn group(cast: &mut Cast, alike: &[Vec<Position>]) -> Value {
-    let (narrator, first, all) = (cast.narrator, &alike[0][0], || alike.iter().flatten());
+    let (first, all) = (&alike[0][0], || alike.iter().flatten());
     let mut row = |same: Vec<&Position>, text: String| {
         let ids: Vec<_> = same.iter().map(|position| position.rank).collect();
-        let ranks = words::numbered("rank", ids.iter().filter_map(|&id| narrator.node(id).rank()));
+        let ranks = cast.ranks(&ids);
         json!({"title": ranks, "what": text, "isPending": same[0].pending.is_some(), "members": cast.add_all(&ids)})
     };
     let (shown, rest) = alike.split_at(alike.len().min(MOST_POSITIONS));

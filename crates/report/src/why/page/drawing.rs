@@ -7,9 +7,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::cast::{Cast, blames};
+use crate::gpu;
 use crate::terminal::count;
-use crate::why::narrator::Narrator;
-use crate::{gpu, words};
 
 const MOST_IN_A_ROW: usize = 4;
 const MOST_STEPS: usize = 8;
@@ -98,11 +97,12 @@ fn gather(cast: &Cast, finding: &Finding) -> Groups {
     groups
 }
 
-fn title(narrator: &Narrator, ids: &[Id]) -> String {
+fn title(cast: &Cast, ids: &[Id]) -> String {
+    let narrator = cast.narrator;
     let nodes = || ids.iter().map(|&id| narrator.node(id));
     match ids {
         [only] => narrator.name(*only),
-        _ if nodes().all(|node| node.is_rank) => words::numbered("rank", nodes().filter_map(|node| node.rank())),
+        _ if nodes().all(|node| node.is_rank) => cast.ranks(ids),
         _ if nodes().all(|node| matches!(node.actor.kind, Kind::Task { .. })) => count(ids.len(), "task"),
         _ if ids.iter().all(|&id| narrator.is_process(id)) => count(ids.len(), "process"),
         _ => count(ids.len(), "thread"),
@@ -132,7 +132,7 @@ pub fn of_finding(cast: &mut Cast, finding: &Finding) -> Value {
     let boxes = groups.all.iter().map(|group| {
         let (first, is_alike) = (group.members[0], !group.is_mixed || group.members.len() == 1);
         json!({
-            "title": title(narrator, &group.members),
+            "title": title(cast, &group.members),
             "what": if is_alike { narrator.awaited(first) } else { "in various waits".into() },
             "place": if is_alike { cast.place(first) } else { String::new() },
             "row": group.row,

@@ -7,7 +7,8 @@ const cells = new Map();
 
 function grid({ states, hosts }) {
   const ranks = hosts.flatMap(([host, own]) => own.map(([rank, state, actor, mark]) => ({ host, rank, state, actor, mark })));
-  const size = ranks.length <= 256 ? "" : ranks.length <= 2048 ? "dense" : "denser", isNamed = size !== "denser" && hosts.length <= 256;
+  const size = ranks.length <= 256 && hosts.length <= 48 ? "" : ranks.length <= 2048 ? "dense" : "denser";
+  const isShared = 2 * hosts.length <= ranks.length, isNamed = !size || (size === "dense" && isShared && hosts.length <= 128);
   const stateOf = (state) => states[state] ?? "not read", classOf = (state) => (state < 0 ? "state unread" : `state state-${state}`);
   let at = 0;
   const cell = () => {
@@ -17,7 +18,7 @@ function grid({ states, hosts }) {
     if (actor !== null) cells.set(actor, made);
     return (ranks[at++].cell = made);
   };
-  const whole = element("div", { className: `grid ${size} ${isNamed ? "named" : ""}`, tabIndex: 0, ariaLabel: "Ranks; the arrow keys move between them" },
+  const whole = element("div", { className: `grid ${size} ${isNamed ? "named" : ""} ${isShared ? "shared" : ""}`, tabIndex: 0, ariaLabel: "Ranks; the arrow keys move between them" },
     hosts.map(([host, own]) => element("div", { className: "host" }, isNamed && element("span", { title: host }, host), own.map(cell))));
 
   const absent = subjects.push({
