@@ -19,6 +19,7 @@ def agrees_with_the_json(page, name):
     assert bool(page.texts(".tag")) == bool(said["culprits"]), name
     assert page.value("document.querySelectorAll('.arrow').length === sum(data.findings.slice(0, 3).map((it) => it.drawing.arrows.length))")
     assert page.fits() and page.text("#panel h2"), name
+    assert (said.get("cure") or "") in page.text("#explanation"), name
 
 
 def a_cycle(page):

@@ -34,6 +34,9 @@ struct Details {
     stream: Value,
     stack: Value,
     correlation: Value,
+    /// clang's sums of its other events have this.
+    #[serde(rename = "avg ms")]
+    mean: Value,
 }
 
 /// Times are nanoseconds from the first event in the file, which need not be the earliest.
@@ -102,7 +105,7 @@ impl Events {
             || category == "overhead" && event.pid == -1;
         self.is_from_py_spy |= category == "py-spy";
         match event.ph.as_str().unwrap_or_default() {
-            _ if is_overlay => {}
+            _ if is_overlay || name.starts_with("Total ") && !event.args.mean.is_null() => {}
             "M" if name == "thread_name" => self.track(&event).name = event.args.name.as_str().map(Into::into),
             "M" if name == "process_name" => _ = self.process_names.insert(event.pid, event.args.name.as_str()?.into()),
             "P" => self.has_v8_samples = true,

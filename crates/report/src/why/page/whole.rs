@@ -11,7 +11,7 @@ use super::cast::{Cast, styled};
 use super::{bottlenecks, collectives, drawing, grid};
 use crate::page::Page;
 use crate::profile::words::{shortened, without_folders};
-use crate::terminal::{count, duration};
+use crate::terminal::{STRONG, Text, count, duration};
 use crate::why::narrator::Narrator;
 use crate::why::text;
 use crate::{dump, words};
@@ -72,7 +72,11 @@ pub fn write(diagnosis: &Diagnosis, out: &mut dyn Write) -> io::Result<()> {
 }
 
 fn explanation(narrator: &Narrator, finding: &Finding, is_first: bool) -> String {
-    styled(|out| text::explain(narrator, finding, is_first, out))
+    styled(|out| {
+        text::explain(narrator, finding, is_first, out)?;
+        narrator.remarks(finding).iter().try_for_each(|remark| writeln!(out, "{}", Text(remark)))?;
+        narrator.cure(finding).into_iter().try_for_each(|cure| writeln!(out, "{STRONG}Usual cure:{STRONG:#} {cure}."))
+    })
 }
 
 /// What was looked at, and how.
