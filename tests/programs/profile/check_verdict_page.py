@@ -36,6 +36,9 @@ def a_cycle(page):
     page.open("c-lock-order.html", page.value("location.hash"))
     assert second in page.text("#panel h2")
 
+    page.open("c-holder-exited.html")
+    assert page.texts(".box.culprit b") == [f"its owner, {answer('c-holder-exited')['culprits'][0]['tid']}"]
+
 
 def ranks(page):
     page.open("gloo-loader.html", dark=True)

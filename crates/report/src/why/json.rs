@@ -96,7 +96,7 @@ fn place<'a>(node: &Node<'a>) -> Place<'a> {
 }
 
 /// A rank on a host that was not read is no more than a suspect. Among dumps, nothing else is left of the guilty one.
-fn is_only_unread(node: &Node) -> bool {
+pub fn is_only_unread(node: &Node) -> bool {
     node.fault == Some(Standing::NotRead) && node.actor.process.was_read()
 }
 

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use analysis::groups::group_by;
 use analysis::motion::Activity;
-use analysis::why::{Cause, Finding, Standing, Verdict};
+use analysis::why::{Cause, Finding, Verdict};
 use facts::{ByStack, Id, Kind};
 use model::{End, Process, Stack};
 use rustc_hash::FxHashMap;
@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 
 use crate::stack::{self, Layout};
 use crate::terminal::{count, duration};
+use crate::why::json::is_only_unread;
 use crate::why::narrator::Narrator;
 use crate::why::rows::own_frame;
 use crate::{dump, words};
@@ -125,7 +126,13 @@ impl<'n, 'd, 'a> Cast<'n, 'd, 'a> {
         let (narrator, mut columns, mut reasons) = (self.narrator, Columns::default(), FxHashMap::default());
         let culprits = narrator.diagnosis.findings.iter().filter(|finding| blames(finding));
         for (finding, &id) in culprits.flat_map(|it| it.culprits.iter().map(move |id| (it, id))).take(MOST_REASONS) {
-            reasons.entry(id).or_insert_with(|| narrator.reason(finding, id));
+            let term = match finding.cause {
+                Cause::OwnerGone(_) => "Held up",
+                Cause::Cycle => "In the cycle",
+                _ if is_only_unread(narrator.node(id)) => "Suspect",
+                _ => "Culprit",
+            };
+            reasons.entry(id).or_insert_with(|| (term, narrator.reason(finding, id)));
             let is_read = !matches!(narrator.node(id).actor.kind, Kind::Missing(_));
             let siblings = narrator.diagnosis.graph.siblings(id).take(if is_read { MOST_SIBLINGS } else { 0 });
             siblings.for_each(|sibling| _ = self.add(sibling));
@@ -175,11 +182,10 @@ fn intern(texts: &mut FxHashMap<String, u32>, text: String) -> u32 {
     *texts.entry(text).or_insert(next)
 }
 
-fn evidence(narrator: &Narrator, id: Id, reason: Option<&String>, is_seen: bool) -> String {
+fn evidence(narrator: &Narrator, id: Id, reason: Option<&(&str, String)>, is_seen: bool) -> String {
     let (node, mut lines) = (narrator.node(id), String::new());
     let mut add = |term: &str, text: &str| lines += &format!("{term}\t{}\n", crate::terminal::Text(text));
-    let term = if node.fault == Some(Standing::NotRead) { "Suspect" } else { "Culprit" };
-    reason.into_iter().for_each(|reason| add(term, reason));
+    reason.into_iter().for_each(|(term, reason)| add(term, reason));
     if let (Some(need), Some(_)) = (&node.need, node.next) {
         let how = match need.is_inferred {
             true => "inferred, not read",

@@ -9,8 +9,8 @@ function shape(tag, attributes, ...children) {
 }
 
 function drawing({ boxes, arrows }) {
-  const controls = boxes.map(({ title, what, place, mark, members }) => {
-    const tag = TAGS[mark] && element("span", { className: "tag" }, TAGS[mark]);
+  const controls = boxes.map(({ title, what, place, mark, isPrimeSuspect, members }) => {
+    const tag = TAGS[mark] && element("span", { className: "tag" }, TAGS[mark], mark === "cycle" && isPrimeSuspect && ": likeliest cause");
     const control = element("button", { className: `box ${mark}` },
       tag, element("b", {}, title), what && element("span", { className: "what" }, what), place && element("code", {}, place));
     return choosable(control, { title, members });

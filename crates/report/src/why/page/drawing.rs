@@ -1,6 +1,6 @@
 //! A finding's wait-for graph, small enough to draw: actors that wait alike share a box.
 
-use analysis::why::{Cause, Finding, Standing};
+use analysis::why::{Cause, Finding};
 use facts::{Id, Kind};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::cast::{Cast, blames};
 use crate::gpu;
 use crate::terminal::count;
+use crate::why::json::is_only_unread;
 
 const MOST_IN_A_ROW: usize = 4;
 const MOST_STEPS: usize = 8;
@@ -73,15 +74,15 @@ fn gather(cast: &Cast, finding: &Finding) -> Groups {
     let likeness = |id: Id, wait| (narrator.awaited(id), cast.place(id), narrator.node(id).is_rank, wait);
     let rows = finding.culprits.len().min(LONGEST_CYCLE);
     for (index, &id) in finding.culprits.iter().enumerate() {
-        let node = narrator.node(id);
         if finding.cause == Cause::Cycle {
             let is_alone = index + 1 < rows || finding.culprits.len() == rows;
             groups.put(id, rows - 1 - index.min(rows - 1), Mark::Cycle, is_alone.then(|| likeness(id, None)));
             continue;
         }
-        let mark = match node.fault {
+        let mark = match () {
             _ if !blames(finding) => Mark::End,
-            Some(Standing::NotRead) if node.actor.process.was_read() => Mark::Suspect,
+            _ if matches!(finding.cause, Cause::OwnerGone(_)) => Mark::Waiter,
+            _ if is_only_unread(narrator.node(id)) => Mark::Suspect,
             _ => Mark::Culprit,
         };
         groups.put(id, 0, mark, Some(likeness(id, None)));
@@ -117,7 +118,9 @@ pub fn of_finding(cast: &mut Cast, finding: &Finding) -> Value {
         for (index, node) in group.members.iter().map(|&id| narrator.node(id)).enumerate() {
             let Some(need) = &node.need else { continue };
             let others = need.targets.iter().take(if index == 0 && need.needs_all { MOST_TARGETS } else { 0 });
-            for &to in node.next.iter().chain(others).filter_map(|target| groups.of_actors.get(target)) {
+            let box_of = |target| groups.of_actors.get(target).copied();
+            let others = others.filter_map(box_of).filter(|&to| groups.all[to].mark != Mark::Waiter);
+            for to in node.next.iter().filter_map(box_of).chain(others) {
                 match arrows.iter_mut().find(|arrow| (arrow.0, arrow.1) == (from, to)) {
                     // An arrow is read only if all the waits that it stands for are.
                     Some(arrow) => arrow.3 |= need.is_inferred,
@@ -137,6 +140,7 @@ pub fn of_finding(cast: &mut Cast, finding: &Finding) -> Value {
             "place": if is_alike { cast.place(first) } else { String::new() },
             "row": group.row,
             "mark": group.mark,
+            "isPrimeSuspect": narrator.node(first).is_prime_suspect,
             "members": cast.add_all(&group.members),
         })
     });
@@ -154,6 +158,17 @@ pub fn of_finding(cast: &mut Cast, finding: &Finding) -> Value {
                 "members": [cast.add(id)],
             }));
         }
+    }
+    if let (Cause::OwnerGone(owner), Some(&id)) = (&finding.cause, finding.culprits.first()) {
+        let need = narrator.node(id).need.as_ref();
+        arrows.push((0, boxes.len(), need.map_or("", |need| need.via), need.is_none_or(|need| need.is_inferred)));
+        boxes.push(json!({
+            "title": owner.map_or("its owner".into(), |id| format!("its owner, {id}")),
+            "what": "is gone",
+            "row": -1,
+            "mark": Mark::Culprit,
+            "members": [cast.add(id)],
+        }));
     }
     json!({"boxes": boxes, "arrows": arrows})
 }

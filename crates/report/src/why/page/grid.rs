@@ -4,12 +4,13 @@ use std::cmp::Reverse;
 
 use analysis::groups::group_by;
 use analysis::slow;
-use analysis::why::{Graph, Standing};
+use analysis::why::Graph;
 use facts::{Id, Kind};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::{Value, json};
 
 use super::cast::{Cast, blames};
+use crate::why::json::is_only_unread;
 use crate::why::narrator::Narrator;
 
 /// As many as the page has colours for.
@@ -38,9 +39,14 @@ fn state(narrator: &Narrator, id: Id, in_full: bool) -> String {
 /// The culprits, and the ranks through which the waits lead to them.
 fn blamed(narrator: &Narrator) -> FxHashSet<Id> {
     let findings = narrator.diagnosis.findings.iter().filter(|finding| blames(finding));
-    let ids = findings.flat_map(|it| it.culprits.iter().copied().chain(narrator.blame(it).map(|blame| blame.followed)));
-    ids.filter(|&id| narrator.node(id).fault != Some(Standing::NotRead) || !narrator.node(id).actor.process.was_read())
-        .collect()
+    let ids = findings.flat_map(|finding| {
+        // A rank that went its own way closes a cycle with any of the others.
+        let is_prime = |id: &Id| narrator.node(*id).is_prime_suspect;
+        let has_prime = finding.culprits.iter().any(is_prime);
+        let culprits = finding.culprits.iter().copied().filter(move |id| !has_prime || is_prime(id));
+        culprits.chain(narrator.blame(finding).map(|blame| blame.followed))
+    });
+    ids.filter(|&id| !is_only_unread(narrator.node(id))).collect()
 }
 
 /// A cell is a rank, its state's place in the legend, its actor, and what it is marked as.
