@@ -87,7 +87,7 @@ pub fn jobs(cast: &mut Cast) -> Vec<Value> {
                     blamed_families.contains(&actor.family).then_some("culprit").or(is_late.then_some("straggler"));
                 json!([graph.nodes[id].rank(), state.min(MOST_STATES - 1), cast.add(id), mark])
             });
-            json!([host(ranks[0].0).unwrap_or("host not recorded"), cells.collect::<Vec<_>>()])
+            json!([host(ranks[0].0).unwrap_or("some host"), cells.collect::<Vec<_>>()])
         });
         let mut hosts: Vec<_> = hosts.collect();
         let missing = missing(graph, &job.principals, job.size).into_iter().map(|rank| {

@@ -46,7 +46,7 @@ function actorsPart(actor) {
   const siblings = process === null ? [] : cast.process.flatMap((other, id) => (other === process ? [id] : []));
   return [
     element("h2", {}, field("name", actor), element("span", { className: "key" }, field("identity", actor))),
-    terms([["In", field("what", actor)], ["Waits for", next !== null && link(() => choose({ actor: next }), field("name", next))], ...evidence]),
+    terms([["Now", field("what", actor)], ["Waits for", next !== null && link(() => choose({ actor: next }), field("name", next))], ...evidence]),
     stack("Stack, innermost first", field("stack", actor)),
     stack("Where it called the operation", field("call", actor)),
     !field("stack", actor) && !field("call", actor) && element("p", { className: "faint" }, "No stack of it was read."),

@@ -124,7 +124,11 @@ fn unread(narrator: &Narrator) -> Vec<Value> {
     let ends = group_by(ends, |reason| *reason).into_iter();
     let ends = ends.map(|same| (format!("the rest of {}", count(same.len(), "stack")), same[0].clone()));
     let notices = group_by(graph.notices(), |notice| *notice).into_iter().map(|same| ("note".into(), same[0].clone()));
-    let mut all: Vec<(String, String)> = failures.chain(missing).chain(notices).chain(ends).collect();
+    let dumped: Vec<_> = graph.snapshot.processes.iter().filter(|it| !it.was_read()).filter_map(|it| it.rank).collect();
+    let dumped = (!dumped.is_empty()).then(|| {
+        (format!("the threads of {}", words::numbered("rank", dumped)), "a dump holds only collectives".into())
+    });
+    let mut all: Vec<(String, String)> = failures.chain(missing).chain(dumped).chain(notices).chain(ends).collect();
     if let Some(more @ 1..) = all.len().checked_sub(MOST_REASONS) {
         all.splice(MOST_REASONS.., [(format!("and {more} more"), "`why --json` has every failure and note".into())]);
     }
