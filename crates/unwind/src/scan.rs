@@ -29,15 +29,20 @@ pub(crate) struct Learnt {
     callees: FxHashMap<u64, Option<Callee>>,
     paths: FxHashMap<(u64, u64), Path>,
     depths: FxHashMap<u64, Option<u64>>,
+    run_ends: FxHashMap<u64, u64>,
 }
 
 impl Learnt {
     pub fn len(&self) -> usize {
-        self.steps.len() + self.callees.len() + self.paths.len() + self.depths.len()
+        self.steps.len() + self.callees.len() + self.paths.len() + self.depths.len() + self.run_ends.len()
     }
 
     fn callee(&mut self, code: &dyn Code, return_address: u64) -> Option<Callee> {
         *self.callees.entry(return_address).or_insert_with(|| arch::callee_before(code, return_address))
+    }
+
+    fn end_of_run(&mut self, code: &dyn Code, pc: u64) -> u64 {
+        *self.run_ends.entry(pc).or_insert_with(|| arch::end_of_run(code, pc))
     }
 
     fn path(&mut self, code: &dyn Code, entry: u64, pc: u64) -> Path {
@@ -82,6 +87,10 @@ impl<'a> Search<'a> {
         registers: &Registers,
         stop: Stop,
     ) -> Result<(Registers, FoundBy), Stop> {
+        // Hand-written kernels are long unrolled loops. What is learnt of one run of instructions serves all in it.
+        let is_in_bare_code = matches!(step, Step::Unknown(_)) && !frame.is_return_address;
+        let frame =
+            &RawFrame { pc: if is_in_bare_code { learnt.end_of_run(self.code, frame.pc) } else { frame.pc }, ..*frame };
         let hint = self.hint(learnt, frame, step);
         if !matches!(step, Step::Cfi { .. })
             && !hint.lacks_frame_pointer

@@ -276,7 +276,9 @@ impl Memory for AddressSpace {
 
 impl Code for AddressSpace {
     fn is_code(&self, address: u64) -> bool {
-        self.mapping_at(address).is_some_and(|mapping| mapping.executable)
+        // A scan asks about every word on a stack, and few are addresses at all.
+        let may_be_one = address != 0 && matches!(address as i64 >> 56, 0 | -1);
+        may_be_one && self.mapping_at(address).is_some_and(|mapping| mapping.executable)
     }
 
     fn is_generated(&self, address: u64) -> bool {

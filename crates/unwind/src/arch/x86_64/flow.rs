@@ -6,6 +6,7 @@ use rustc_hash::FxHashSet;
 use crate::code::Code;
 
 const LONGEST_INSTRUCTION: usize = 15;
+const LONGEST_RUN: usize = 4096;
 const INSTRUCTION_BUDGET: usize = 8192;
 /// Code that guards against stack clash takes a large frame in a loop, a page at a time.
 const PROBE_STEP: i64 = 4096;
@@ -58,6 +59,20 @@ pub fn callee_before(code: &dyn Code, address: u64) -> Option<Callee> {
 /// Follows every branch from a function's entry, through tail calls and PLT stubs, until it meets `pc`.
 pub fn path_between(code: &dyn Code, entry: u64, pc: u64) -> Path {
     explore(code, entry, |instruction| instruction.ip() == pc || instruction.next_ip() == pc && is_call(instruction))
+}
+
+/// The first instruction from `pc` on that branches or may change the frame. Up to it, the frame is as it is at `pc`.
+pub fn end_of_run(code: &dyn Code, pc: u64) -> u64 {
+    let mut bytes = [0; LONGEST_RUN];
+    let length = code.instructions(pc, &mut bytes);
+    let ends = |instruction: &Instruction| {
+        instruction.flow_control() != FlowControl::Next
+            || instruction.stack_pointer_increment() != 0
+            || matches!(instruction.op0_register().full_register(), Register::RSP | Register::RBP)
+            || matches!(instruction.mnemonic(), Mnemonic::Leave | Mnemonic::Hlt)
+    };
+    let end = Decoder::with_ip(64, &bytes[..length], pc, DecoderOptions::NONE).into_iter().find(ends);
+    end.filter(|end| !end.is_invalid()).map_or(pc, |end| end.ip())
 }
 
 /// How far the stack pointer rises between `pc` and the function's return.

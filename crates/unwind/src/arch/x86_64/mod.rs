@@ -3,7 +3,7 @@
 mod flow;
 mod spin;
 
-pub(crate) use flow::{Callee, Path, callee_before, depth_to_return, path_between};
+pub(crate) use flow::{Callee, Path, callee_before, depth_to_return, end_of_run, path_between};
 use model::Memory;
 pub use spin::{Spin, spin_at};
 
