@@ -164,6 +164,9 @@ pub struct Task {
     pub awaits: Vec<String>,
 }
 
+/// The frame in a profile that stands for the cycle collector, where its functions have no names.
+pub const COLLECTING: &str = "[garbage collection]";
+
 /// Whether a Python frame's file is part of Python itself.
 pub fn is_standard_library(file: &str) -> bool {
     file.starts_with("<frozen ")

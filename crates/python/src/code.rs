@@ -15,6 +15,7 @@ use crate::object::{Heap, int_at, word_at};
 const MOST_CACHED: usize = 50_000;
 
 const MOST_TRUSTED_ROUNDS: u64 = 200;
+const MOST_UNCHECKED_ROUNDS: u64 = 10;
 
 /// Values of a frame's `owner`. All from the second up are records on the C stack, with no code.
 const OWNED_BY_GENERATOR: u8 = 1;
@@ -75,6 +76,11 @@ struct Cached {
 }
 
 impl Cached {
+    /// Each check is a system call. A sampler meets the same lasting objects again and again; a dump's never get so old.
+    fn needs_no_check_in(&self, round: u64) -> bool {
+        round - self.checked_in <= ((self.checked_in - self.first_read_in) / 64).min(MOST_UNCHECKED_ROUNDS)
+    }
+
     /// Reading all that an object points to at each sample costs a fiftieth of a core. An object that has lasted is
     /// likely to last, so the older it is, the longer its own fields are taken as proof. A dump's never gets that old.
     fn is_trusted_in(&self, round: u64) -> bool {
@@ -145,7 +151,7 @@ impl Names {
     fn code(&mut self, heap: &Heap, address: u64) -> Option<Arc<Code>> {
         let layout = heap.layout;
         let cached = self.codes.get_mut(&address);
-        if let Some(cached) = cached.as_ref().filter(|cached| cached.checked_in == self.round) {
+        if let Some(cached) = cached.as_ref().filter(|cached| cached.needs_no_check_in(self.round)) {
             return Some(cached.code.clone());
         }
         let head = heap.memory.bytes(address, layout.code_bytecode.max(layout.code_lines + 8) as usize)?;

@@ -53,6 +53,8 @@ impl Layout {
             (&mut self.interpreter_threads, self.published_interpreter_threads),
             (&mut self.interpreter_sys, self.published_interpreter_sys),
             (&mut self.interpreter_gil, self.published_interpreter_gil),
+            (&mut self.interpreter_gc, self.published_interpreter_gc),
+            (&mut self.gc_collecting, self.published_gc_collecting),
             (&mut self.thread_size, self.published_thread_size),
             (&mut self.thread_frame, self.published_thread_frame),
             (&mut self.thread_ident, self.published_thread_ident),

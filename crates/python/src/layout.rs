@@ -71,6 +71,9 @@ layouts! {
     gil_holder:                     [    8,    8,    8,    8,    8,    8,   16,    8,   16,    8],
     gil_locked:                     [   16,   16,   16,   16,   16,   16,   24,   16,   24,   16],
     gil_size:                       [  208,  208,  208,  208,  208,  208,  216,  208,  216,  208],
+    interpreter_gc:                 [   NO,  616,  616,  648,  112, 7400, 7400, 7408, 7408, 7400],
+    runtime_gc:                     [  344,   NO,   NO,   NO,   NO,   NO,   NO,   NO,   NO,   NO],
+    gc_collecting:                  [  200,  200,  200,  200,  200,  200,  200,  192,  192,  112],
     thread_next:                    [    8,    8,    8,    8,    8,    8,    8,    8,    8,    8],
     thread_interpreter:             [   16,   16,   16,   16,   16,   16,   16,   16,   16,   16],
     /// The `pthread_t`, which is what `threading.get_ident()` returns.
@@ -142,6 +145,8 @@ layouts! {
     published_interpreter_threads:  [   NO,   NO,   NO,   NO,   NO,   72,   72,   72,   72,   72],
     published_interpreter_sys:      [   NO,   NO,   NO,   NO,   NO,   96,   96,  104,  104,  104],
     published_interpreter_gil:      [   NO,   NO,   NO,   NO,   NO,  112,  112,  120,  120,  120],
+    published_interpreter_gc:       [   NO,   NO,   NO,   NO,   NO,   80,   80,   88,   88,   88],
+    published_gc_collecting:        [   NO,   NO,   NO,   NO,   NO,  576,  576,  656,  656,  760],
     published_thread_size:          [   NO,   NO,   NO,   NO,   NO,  152,  152,  176,  176,  176],
     published_thread_frame:         [   NO,   NO,   NO,   NO,   NO,  184,  184,  208,  208,  208],
     published_thread_ident:         [   NO,   NO,   NO,   NO,   NO,  192,  192,  216,  216,  240],

@@ -28,6 +28,13 @@ pub struct Survey {
 }
 
 impl Interpreter {
+    /// Whether the cycle collector of the thread's interpreter is at work.
+    pub fn is_collecting(&self, memory: &dyn Memory, state: &ThreadState) -> bool {
+        let layout = &self.layout;
+        let base = if layout.runtime_gc == 0 { state.interpreter } else { self.runtime };
+        memory.u32(base.wrapping_add(layout.runtime_gc + layout.interpreter_gc + layout.gc_collecting)) == Some(1)
+    }
+
     pub fn holds_gil(&self, memory: &dyn Memory, state: &ThreadState) -> bool {
         self.gil(&Heap::new(memory, &self.layout), state.interpreter)
             .is_some_and(|gil| gil.holder == Some(state.address))

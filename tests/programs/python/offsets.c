@@ -36,6 +36,16 @@ int main(void) {
 #else
     FIELD(runtime_gil, _PyRuntimeState, ceval.gil);
 #endif
+#if V >= 9
+    FIELD(interpreter_gc, PyInterpreterState, gc);
+#else
+    FIELD(runtime_gc, _PyRuntimeState, gc);
+#endif
+    FIELD(gc_collecting, struct _gc_runtime_state, collecting);
+#if V >= 13
+    FIELD(published_interpreter_gc, _Py_DebugOffsets, interpreter_state.gc);
+    FIELD(published_gc_collecting, _Py_DebugOffsets, gc.collecting);
+#endif
     FIELD(gil_holder, struct _gil_runtime_state, last_holder);
     FIELD(gil_locked, struct _gil_runtime_state, locked);
     VALUE(gil_size, sizeof(struct _gil_runtime_state));

@@ -12,13 +12,14 @@ use sys::proc::{Dir, Stat};
 use unwind::arch::PERF_REGISTER_MASK;
 
 use super::copies::{self, Copies};
-use super::event::{Change, Event, IN_THE_KERNEL, Seen, State};
+use super::event::{Change, Event, IN_THE_KERNEL, PythonStack, Seen, State};
 use super::look::Thread;
 use super::records::{Format, Stamp};
 use super::watched::{PRIVILEGED, Watched};
 
 /// Python's code objects have to be named before they are freed, and a new process opened before it exits.
 const LONGEST_SLEEP: Duration = Duration::from_millis(20);
+const QUIET_BYTES: usize = 256 << 10;
 const CHECK_NS: u64 = 1_000_000_000;
 /// Threads that start while we attach may or may not inherit the events, so the list is read again, this often.
 const MOST_PASSES: usize = 4;
@@ -159,6 +160,10 @@ impl ByPerf {
             overdue.min().map_or(Duration::MAX, |time_ns| Duration::from_nanos(time_ns.saturating_sub(now())));
         let timeout = at_most.min(LONGEST_SLEEP).min(until_overdue);
         match &self.copies {
+            // Waiting on the rings costs more than sleeping, and is needed only if they fill fast.
+            Some(copies) if copies.drained < QUIET_BYTES && timeout <= self.sampling.patience() => {
+                std::thread::sleep(timeout)
+            }
             Some(copies) => sys::perf::wait(self.sampling.rings().chain([copies.copier.as_fd()]), timeout),
             // These rings wake us at each sample, which only Python needs.
             None if watched.processes.values().any(|process| process.python.is_some()) => {
@@ -308,7 +313,10 @@ impl ByPerf {
             return;
         };
         seen.python = match copy.as_ref().and_then(|copy| process.python.as_ref()?.copied_chain(copy)) {
-            Some(chain) => process.name_python(Some(chain), true),
+            Some(chain) => {
+                let is_collecting = copy.as_ref().is_some_and(|copy| copy.summary.is_collecting);
+                process.name_python(Some(chain), true).map(|stack| PythonStack { is_collecting, ..stack })
+            }
             None => thread.python_after(tid, process, time_ns),
         };
         if let Some(copy) = copy {

@@ -15,8 +15,8 @@ use super::meter::Meter;
 use super::watched::Watched;
 
 /// Each delivery wakes the other thread.
-const BATCH_NS: u64 = 100_000_000;
-const BATCH_BYTES: usize = 1 << 20;
+const BATCH_NS: u64 = 250_000_000;
+const BATCH_BYTES: usize = 2 << 20;
 /// Copies pile up while the other thread reads a large debug file. Past this, samples are dropped and counted.
 const MOST_QUEUED_BYTES: usize = 96 << 20;
 const LONGEST_POLLING_SLEEP: Duration = Duration::from_millis(50);

@@ -23,22 +23,28 @@ pub struct Copied {
 pub struct Copies {
     pub copier: Copier,
     by_processor: FxHashMap<u32, VecDeque<Copied>>,
+    /// How many bytes of stacks the last drain brought.
+    pub drained: usize,
 }
 
 impl Copies {
     pub fn new(copier: Copier) -> Self {
-        Self { copier, by_processor: FxHashMap::default() }
+        Self { copier, by_processor: FxHashMap::default(), drained: 0 }
     }
 
     /// The program runs before the kernel writes its sample, so drain the samples first.
     pub fn drain(&mut self) {
+        self.drained = 0;
         self.copier.drain(|cpu, piece| {
             let copies = self.by_processor.entry(cpu).or_default();
             match (piece, copies.back_mut()) {
                 (Piece::Summary(summary), _) => {
                     copies.push_back(Copied { summary, stack: StackCopy::default(), frames: Vec::new() });
                 }
-                (Piece::Stack(address, bytes), Some(copy)) => copy.stack.append(address, bytes),
+                (Piece::Stack(address, bytes), Some(copy)) => {
+                    self.drained += bytes.len();
+                    copy.stack.append(address, bytes);
+                }
                 (Piece::Frame(address, head), Some(copy)) => {
                     copy.frames.extend(head.first_chunk().map(|head| (address, *head)));
                 }
@@ -66,6 +72,7 @@ impl Copies {
 pub fn hint(interpreter: &Interpreter) -> PythonHint {
     let layout = &interpreter.layout;
     let through_cframe = layout.thread_frame == 0;
+    let gc = layout.interpreter_gc + layout.runtime_gc.saturating_sub(layout.runtime_interpreters);
     PythonHint {
         interpreters: interpreter.runtime.wrapping_add(layout.runtime_interpreters),
         interpreter_next: layout.interpreter_next as u32,
@@ -77,6 +84,8 @@ pub fn hint(interpreter: &Interpreter) -> PythonHint {
         current_frame: if through_cframe { layout.cframe_frame } else { layout.thread_frame } as u32,
         frame_previous: layout.frame_previous as u32,
         frame_head: layout.frame_head() as u32,
+        collecting: (gc + layout.gc_collecting) as u32,
+        is_collecting_global: (layout.runtime_gc != 0).into(),
         padding: 0,
     }
 }

@@ -11,6 +11,8 @@ use crate::space::Live;
 
 pub const IN_THE_KERNEL: &str = "[in the kernel]";
 
+const USUAL_STACK: usize = 24 << 10;
+
 pub struct Event {
     pub time_ns: u64,
     pub pid: u32,
@@ -88,6 +90,8 @@ pub struct PythonStack {
     pub runs: Vec<python::Run>,
     /// Whether it is from the same instant as the native stack.
     pub exact: bool,
+    /// The cycle collector was at work, in this thread or another.
+    pub is_collecting: bool,
 }
 
 /// Parts of a stack, in order of address.
@@ -106,7 +110,12 @@ impl StackCopy {
     pub fn append(&mut self, start: u64, bytes: &[u8]) {
         match self.0.last_mut() {
             Some((last, part)) if last.wrapping_add(part.len() as u64) == start => part.extend_from_slice(bytes),
-            _ => self.0.push((start, bytes.to_vec())),
+            _ => {
+                // The rest comes a page at a time.
+                let mut part = Vec::with_capacity(if self.0.is_empty() { USUAL_STACK } else { 0 });
+                part.extend_from_slice(bytes);
+                self.0.push((start, part));
+            }
         }
     }
 }
@@ -116,13 +125,19 @@ impl Memory for StackCopy {
         let part = self.0.iter().rfind(|(start, _)| *start <= address);
         part.map_or(0, |(start, bytes)| MemoryCopy { start: *start, bytes }.read(address, buffer))
     }
+
+    /// An unwinder reads little else.
+    fn u64(&self, address: u64) -> Option<u64> {
+        let (start, bytes) = self.0.iter().rfind(|(start, _)| *start <= address)?;
+        Some(u64::from_le_bytes(*bytes.get((address - start) as usize..)?.first_chunk()?))
+    }
 }
 
 impl Event {
     /// Roughly how much memory it holds.
     pub fn size(&self) -> usize {
         match &self.change {
-            Change::Sampled(seen) => 1024 + seen.stack.0.iter().map(|(_, bytes)| bytes.len()).sum::<usize>(),
+            Change::Sampled(seen) => 1024 + seen.stack.0.iter().map(|(_, bytes)| bytes.capacity()).sum::<usize>(),
             _ => size_of::<Self>(),
         }
     }

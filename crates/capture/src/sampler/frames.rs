@@ -99,8 +99,13 @@ impl Namer {
             });
             stack = stacks.push(stack, &Location::truncated());
         }
-        let (stack, lacks_python) = weave(stacks, stack, &walk, &places, seen.python.as_ref(), limits);
+        let (mut stack, lacks_python) = weave(stacks, stack, &walk, &places, seen.python.as_ref(), limits);
         limits.no_python.filter(|_| lacks_python).into_iter().for_each(|gap| note(gap.into()));
+        // A stripped interpreter has no name for its collector. A thread in its own code has the GIL, so it is the one.
+        let is_unnamed = |place: &Rc<Place>| place.function.is_none() && entry::is_python(&place.module);
+        if seen.python.as_ref().is_some_and(|python| python.is_collecting) && places.first().is_none_or(is_unnamed) {
+            stack = stacks.push(stack, &Location::new(Kind::Marker, model::python::COLLECTING));
+        }
         stack
     }
 

@@ -149,10 +149,11 @@ impl Thread {
             if pause.wait(Instant::now() + PAUSE_DEADLINE).is_empty() {
                 return Ok(None);
             }
-            Ok(Some(handle.copy(process, Registers::from_kernel(&pause.registers(tid)?))))
+            let copy = handle.copy(process, Registers::from_kernel(&pause.registers(tid)?));
+            Ok(Some((copy, process.is_collecting(handle.inner_tid))))
         });
-        Ok(copy?.map(|(mut seen, chain)| {
-            seen.python = process.name_python(chain, true);
+        Ok(copy?.map(|((mut seen, chain), is_collecting)| {
+            seen.python = process.name_python(chain, true).map(|stack| PythonStack { is_collecting, ..stack });
             seen
         }))
     }
@@ -165,10 +166,12 @@ impl Thread {
     /// The Python frames for a sample that came without them. The thread has run on since.
     pub fn python_after(&mut self, tid: u32, process: &mut Process, sampled_ns: u64) -> Option<PythonStack> {
         process.python.as_ref()?;
-        let chain = process.python_chain(self.handle(tid)?.inner_tid)?;
+        let inner_tid = self.handle(tid)?.inner_tid;
+        let chain = process.python_chain(inner_tid)?;
+        let is_collecting = process.is_collecting(inner_tid);
         let is_usable = now() < sampled_ns + PROMPT_NS || chain.has_same_calls(&self.last_chain);
         self.last_chain.clone_from(&chain);
-        process.name_python(is_usable.then_some(chain), false)
+        process.name_python(is_usable.then_some(chain), false).map(|stack| PythonStack { is_collecting, ..stack })
     }
 }
 
@@ -198,6 +201,13 @@ impl Process {
         self.tids.remove(&tid);
         self.outer_ids.retain(|_, outer| *outer != tid);
         self.recent.retain(|recent| recent.0 != tid);
+    }
+
+    fn is_collecting(&self, inner_tid: u32) -> bool {
+        self.python
+            .as_ref()
+            .zip(self.live.as_deref())
+            .is_some_and(|(python, live)| python.is_collecting(live, inner_tid))
     }
 
     fn python_chain(&mut self, inner_tid: u32) -> Option<Chain> {

@@ -65,13 +65,19 @@ impl PythonReader {
     pub fn chain(&mut self, memory: &dyn Memory, inner_tid: u32, now_ns: u64) -> Option<Chain> {
         let interpreter = self.interpreter.as_ref()?;
         let layout = &interpreter.layout;
-        let first = memory.u64(self.runtime.wrapping_add(layout.runtime_interpreters))?;
-        let newest_state = memory.u64(first.wrapping_add(layout.interpreter_threads));
         let is_old = now_ns > self.listed_ns + LIST_LASTS_NS;
         // A new thread's state bears its creator's id at first, and a freed one's memory goes to the next.
         let is_same =
             |state: &ThreadState| memory.u64(state.address.wrapping_add(layout.thread_ident)) == Some(state.ident);
         let holds = self.states.get(&inner_tid).is_some_and(|states| states.iter().all(is_same));
+        let holder = self.states.get(&inner_tid).and_then(|states| states.first()).filter(|_| holds && !is_old);
+        if let Some(chain) = holder.and_then(|state| interpreter.walk_quickly(memory, state.address))
+            && !chain.links.is_empty()
+        {
+            return Some(chain);
+        }
+        let first = memory.u64(self.runtime.wrapping_add(layout.runtime_interpreters))?;
+        let newest_state = memory.u64(first.wrapping_add(layout.interpreter_threads));
         if is_old || newest_state != self.newest_state || !holds {
             // Threads without a state stay listed for a while, or each of their samples would come here.
             self.states.retain(|_, states| states.is_empty() && !is_old);
@@ -89,6 +95,15 @@ impl PythonReader {
             }
         }
         Some(Chain::default())
+    }
+
+    /// Whether the thread runs the cycle collector now.
+    pub fn is_collecting(&self, memory: &dyn Memory, inner_tid: u32) -> bool {
+        let state = self.interpreter.as_ref().zip(self.states.get(&inner_tid).and_then(|states| states.first()));
+        state.is_some_and(|(interpreter, state)| {
+            interpreter.is_collecting(memory, state)
+                && (interpreter.layout.free_threaded || interpreter.holds_gil(memory, state))
+        })
     }
 
     /// If the futex is part of the thread's GIL, the id of that's holder in its own pid namespace.
@@ -145,13 +160,13 @@ impl PythonReader {
         let interpreter = self.interpreter.as_ref()?;
         let mut runs = |chain: &Chain| -> Option<Vec<Run>> { self.names.runs(interpreter, memory, chain) };
         if let Some(runs) = runs(&chain) {
-            return Some(PythonStack { runs, exact });
+            return Some(PythonStack { runs, exact, is_collecting: false });
         }
         // A module's code is freed as soon as it has run. Its callers' frames still hold.
         for _ in 0..MOST_DROPPED.min(chain.links.len()) {
             chain.links.remove(0);
             if let Some(runs) = runs(&chain) {
-                return Some(PythonStack { runs, exact: false });
+                return Some(PythonStack { runs, exact: false, is_collecting: false });
             }
         }
         None

@@ -7,12 +7,14 @@ use python::Layout;
 use crate::*;
 
 /// These move in patch releases from 3.13 on, and are then taken from the interpreter.
-const PUBLISHED: [&str; 6] = [
+const PUBLISHED: [&str; 8] = [
     "runtime_interpreters",
     "interpreter_next",
     "interpreter_threads",
     "interpreter_sys",
     "interpreter_gil",
+    "interpreter_gc",
+    "gc_collecting",
     "thread_size",
 ];
 

@@ -2,7 +2,7 @@
 
 use facts::{Meaning, Purport};
 use model::profile::{Kind, Location};
-use model::python::is_standard_library;
+use model::python::{COLLECTING, is_standard_library};
 
 /// The cycle collector, from 3.8 to 3.14. A compiler may add a suffix after a dot.
 const COLLECTOR: [&str; 7] =
@@ -35,7 +35,9 @@ const FUNCTIONS: [(&str, &[&str], Meaning); 23] = [
 ];
 
 pub fn meaning(location: &Location) -> Option<Meaning> {
-    if location.kind != Kind::Python {
+    if location.kind == Kind::Marker && &*location.name == COLLECTING {
+        return Some(Meaning::Call(Purport::Collector));
+    } else if location.kind != Kind::Python {
         let module = location.module.as_deref()?;
         let function = location.name.split('.').next().unwrap_or_default();
         return match module.trim_start_matches("lib").starts_with("python") {

@@ -28,12 +28,14 @@ enum { SP_IN_PT_REGS = 152, PAGE = 4096, STRIDE = 16 * PAGE, FRAME_HEAD = 128, R
 enum { LONGEST_STACK = 8 << 20, BLIND_REACH = 256 << 10, MOST_MISSES = 8 };
 enum { MOST_STEPS = 512, MOST_STATES = 512, MOST_FRAMES = 1280 };
 enum kind { SUMMARY, STACK, FRAME };
-enum python { NOT_READ, READ };
+enum python { NOT_READ, READ, COLLECTING };
 
 struct python_hint {
     u64 interpreters;
     u32 interpreter_next, interpreter_threads, thread_next, thread_ident;
     u32 thread_cframe, through_cframe, current_frame, frame_previous, frame_head;
+    // The cycle collector's flag: from the thread's interpreter, or else from `interpreters`.
+    u32 collecting, is_collecting_global;
 };
 
 struct header {
@@ -140,7 +142,8 @@ static __attribute__((always_inline)) void copy_python(struct summary *s, u64 se
             return;
         s->end = word(s->end + hint->frame_previous);
     }
-    s->python = READ;
+    u64 base = hint->is_collecting_global ? hint->interpreters : s->interpreter;
+    s->python = (u32)word(base + hint->collecting) == 1 ? COLLECTING : READ;
 }
 
 // Returns 1, so that the kernel goes on to write the sample itself, with ids as the recorder's namespace has them.

@@ -37,6 +37,9 @@ pub struct PythonHint {
     pub current_frame: u32,
     pub frame_previous: u32,
     pub frame_head: u32,
+    /// The cycle collector's flag: from the thread's interpreter, or from `interpreters` if it is global.
+    pub collecting: u32,
+    pub is_collecting_global: u32,
     pub padding: u32,
 }
 
@@ -48,6 +51,7 @@ pub struct Summary {
     pub sp: u64,
     /// If the frames that follow are the thread's whole chain, the word at `thread_cframe`.
     pub python: Option<u64>,
+    pub is_collecting: bool,
 }
 
 pub enum Piece<'a> {
@@ -137,6 +141,7 @@ fn parse(record: &[u8]) -> Option<(u32, Piece<'_>)> {
             pid: (word(3)? >> 32) as u32,
             sp: address,
             python: (word(4)? != 0).then_some(word(5)?),
+            is_collecting: word(4)? == 2,
         }),
         1 => Piece::Stack(address, &record[16..]),
         _ => Piece::Frame(address, &record[16..]),
