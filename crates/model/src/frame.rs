@@ -16,6 +16,7 @@ pub type Stack = Arc<[Frame]>;
 pub enum FrameKind {
     Native,
     Python,
+    Java,
 }
 
 /// How a frame was found, from the surest way to the least sure.
@@ -24,7 +25,7 @@ pub enum FrameKind {
 pub enum FoundBy {
     /// The thread's own program counter.
     Registers,
-    /// CPython's chain of frames.
+    /// An interpreter's chain of frames.
     Interpreter,
     /// DWARF call frame information.
     Cfi,
@@ -32,6 +33,8 @@ pub enum FoundBy {
     SignalContext,
     /// Go's table of frame sizes.
     Pclntab,
+    /// The tables that a virtual machine keeps of the code that it has compiled.
+    CodeCache,
     FramePointer,
     /// A word on the stack that follows a matching call instruction: a checked guess.
     Scan,
@@ -41,7 +44,7 @@ pub enum FoundBy {
 pub struct Frame {
     pub kind: FrameKind,
     pub function: Option<Name>,
-    /// The file name of the binary, or a name in brackets such as `[vdso]`, `[jit]` or `[python]`.
+    /// The file name of the binary, or a name in brackets such as `[vdso]`, `[jit]`, `[python]` or `[java]`.
     pub module: Name,
     pub file: Option<Name>,
     pub line: Option<u32>,
@@ -94,6 +97,11 @@ impl Frame {
 
     pub fn is_python(&self) -> bool {
         self.kind == FrameKind::Python
+    }
+
+    /// Whether an interpreter or a virtual machine runs it.
+    pub fn is_managed(&self) -> bool {
+        self.kind != FrameKind::Native
     }
 
     /// The function's name, or `module+0xoffset` where it has none.

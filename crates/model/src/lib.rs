@@ -3,6 +3,7 @@
 mod frame;
 pub mod gpu;
 pub mod inspection;
+mod managed;
 mod memory;
 mod motion;
 pub mod profile;
@@ -15,6 +16,7 @@ mod track;
 mod wait;
 
 pub use frame::{End, FoundBy, Frame, FrameKind, Local, Name, Stack};
+pub use managed::{ManagedThread, Routine};
 pub use memory::{Bytes, Contents, Memory, MemoryCopy};
 pub use motion::{Motion, Watch};
 pub use runtime_record::RuntimeRecord;

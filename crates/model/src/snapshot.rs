@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::frame::{End, Name, Stack};
+use crate::managed::{ManagedThread, Routine};
 use crate::motion::{Motion, Watch};
 use crate::python::{PythonProcess, PythonThread};
 use crate::runtime_record::RuntimeRecord;
@@ -45,6 +46,9 @@ pub struct Process {
     pub notices: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub python: Option<PythonProcess>,
+    /// Any other that was found, with its version: `Go 1.26.3`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub runtimes: Vec<String>,
     /// Absent after a single look.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub watch: Option<Watch>,
@@ -79,6 +83,8 @@ pub struct Process {
     #[serde(skip)]
     pub records: Vec<RuntimeRecord>,
     pub threads: Vec<Thread>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub routines: Vec<Routine>,
 }
 
 /// A process that ended badly.
@@ -123,6 +129,8 @@ pub struct Thread {
     /// Absent for a thread that Python does not know.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub python: Option<PythonThread>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub managed: Option<Box<ManagedThread>>,
     pub frames: Stack,
 }
 
@@ -134,6 +142,12 @@ impl Process {
 }
 
 impl Thread {
+    /// The name that its program gave it. The kernel's is cut to 15 bytes, or is the process's.
+    pub fn given_name(&self) -> Option<&String> {
+        let python = self.python.as_ref().and_then(|python| python.name.as_ref());
+        python.or(self.managed.as_ref().map(|managed| &managed.name))
+    }
+
     /// The time within which its wait ends by itself.
     pub fn timeout_ms(&self) -> Option<u64> {
         self.wait.as_ref()?.timeout_ms
@@ -157,6 +171,7 @@ impl Default for Thread {
             gpu_runtime: None,
             gpu_wait: None,
             python: None,
+            managed: None,
             frames: Stack::default(),
         }
     }

@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use crate::python::Task;
-use crate::{Failure, Frame, Name, Process, RuntimeRecord, Snapshot, Stack, Thread, Track};
+use crate::{Failure, Frame, Name, Process, Routine, RuntimeRecord, Snapshot, Stack, Thread, Track};
 
 pub const VERSION: u32 = 2;
 
@@ -67,6 +67,8 @@ enum Record {
     /// Of the thread before it, with the stack of each scene.
     Track(Vec<usize>, Box<Track>),
     Task(usize, Task),
+    /// With its stack, and the frame that created it.
+    Routine(usize, Option<usize>, Routine),
     Runtime(Vec<usize>, RuntimeRecord),
 }
 
@@ -97,7 +99,7 @@ impl<W: Write> Writer<W> {
     fn process(&mut self, mut process: Process) -> io::Result<()> {
         let threads = std::mem::take(&mut process.threads);
         let tasks = process.python.as_mut().map(|python| std::mem::take(&mut python.tasks));
-        let records = std::mem::take(&mut process.records);
+        let (records, routines) = (std::mem::take(&mut process.records), std::mem::take(&mut process.routines));
         self.line(&Record::Process(process.into()))?;
         for record in records {
             let stacks = self.stacks(&record.stacks)?;
@@ -115,6 +117,11 @@ impl<W: Write> Writer<W> {
         for mut task in tasks.unwrap_or_default() {
             let stack = self.stack(std::mem::take(&mut task.frames))?;
             self.line(&Record::Task(stack, task))?;
+        }
+        for mut routine in routines {
+            let stack = self.stack(std::mem::take(&mut routine.frames))?;
+            let creator = routine.created_by.take().map(|frame| self.frame(&frame)).transpose()?;
+            self.line(&Record::Routine(stack, creator, routine))?;
         }
         Ok(())
     }
@@ -165,6 +172,7 @@ struct Contents {
     snapshot: Snapshot,
     frames: Vec<Stack>,
     stacks: Vec<Stack>,
+    creators: FxHashMap<usize, Arc<Frame>>,
     /// Over all threads and tasks, and over the stacks that were put together.
     frames_named: usize,
     frames_copied: usize,
@@ -269,6 +277,16 @@ impl Reader {
             Record::Task(index, task) => {
                 let python = process?.python.as_mut().ok_or("a task outside Python")?;
                 python.tasks.push(Task { frames: stack(index)?, ..task });
+            }
+            Record::Routine(index, creator, mut routine) => {
+                let frames = stack(index)?;
+                if let Some(creator) = creator {
+                    let frame = file.frames.get(creator).and_then(|it| it.first()).ok_or("no such frame")?;
+                    routine.created_by =
+                        Some(file.creators.entry(creator).or_insert_with(|| frame.clone().into()).clone());
+                }
+                [&mut routine.kind, &mut routine.state].into_iter().for_each(|name| self.share(name));
+                process?.routines.push(Routine { frames, ..routine });
             }
             Record::Runtime(indexes, mut record) => {
                 record.stacks = indexes.into_iter().map(stack).collect::<Result<_, _>>()?;

@@ -7,6 +7,7 @@ mod blocker;
 mod kin;
 mod registry;
 mod runtime;
+mod target;
 
 /// Declares the runtimes. Each may refine what those before it said of a thread.
 macro_rules! runtimes {
@@ -39,7 +40,7 @@ runtimes! {
 }
 
 pub use registry::Registry;
-pub use runtime::{SharedFile, Target};
+pub use target::{GeneratedCode, SharedFile, Space, Target};
 
 pub const LEXICON: facts::Lexicon = facts::Lexicon {
     frame: |process, frame| ALL.role(process, frame),

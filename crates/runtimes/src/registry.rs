@@ -1,10 +1,12 @@
 //! Asking every runtime in turn.
 
+use std::sync::Arc;
+
 use facts::{Facts, Role, Sampled};
 use model::profile::Location;
 use model::{Frame, Process};
 
-use crate::runtime::{Runtime, Target};
+use crate::runtime::{GeneratedCode, Runtime, Space, Target};
 
 pub struct Registry(pub(crate) &'static [&'static dyn Runtime]);
 
@@ -18,6 +20,10 @@ impl Registry {
             let record = runtime.read(target, process);
             process.records.extend(record);
         }
+    }
+
+    pub fn generated_code(&self, space: &dyn Space) -> Option<Arc<dyn GeneratedCode>> {
+        self.0.iter().find_map(|runtime| runtime.generated_code(space))
     }
 
     pub(crate) fn explain<'a>(&self, mut facts: Facts<'a>) -> Facts<'a> {

@@ -1,31 +1,13 @@
 //! What a runtime is.
 
-use std::path::PathBuf;
+use std::sync::Arc;
 
 use facts::{ByStack, Facts, Id, Role, Sampled};
 use model::profile::Location;
-use model::{Frame, Memory, Process, RuntimeRecord, Thread};
+use model::{Frame, Process, RuntimeRecord, Thread};
 use serde::Deserialize;
 
-/// A live process or a core, at one look.
-pub struct Target<'a> {
-    pub memory: &'a dyn Memory,
-    /// The address of a symbol, exported or not, in the module with this file name.
-    pub symbol: &'a dyn Fn(&str, &str) -> Option<u64>,
-    pub shared_files: &'a dyn Fn() -> Vec<SharedFile>,
-    /// Each thread that sleeps on a futex, with its address.
-    pub futexes: &'a dyn Fn() -> Vec<(u32, u64)>,
-    pub python: Option<&'a python::Surveyor<'a>>,
-    /// It is a later look of a watch. What is slow to read, and tells nothing without a watch, waits for that.
-    pub is_repeated: bool,
-}
-
-/// A mapping that other processes may have too.
-pub struct SharedFile {
-    pub start: u64,
-    pub inode: u64,
-    pub path: PathBuf,
-}
+pub use crate::target::{GeneratedCode, Space, Target};
 
 pub trait Runtime {
     /// Adds to the threads at every look, so it has to be quick.
@@ -33,6 +15,11 @@ pub trait Runtime {
 
     /// Reads the runtime's own state, at the first look and at the last.
     fn read(&self, _target: &Target, _process: &mut Process) -> Option<RuntimeRecord> {
+        None
+    }
+
+    /// Asked when a walk first meets code that is in no binary.
+    fn generated_code(&self, _space: &dyn Space) -> Option<Arc<dyn GeneratedCode>> {
         None
     }
 

@@ -96,7 +96,8 @@ impl Binary {
         self.internal.get_or_init(find).as_ref()
     }
 
-    fn go(&self) -> Option<&Pclntab> {
+    /// Ask [`Self::if_unchanged`] about what is read from it.
+    pub fn go(&self) -> Option<&Pclntab> {
         self.go.get_or_init(|| Pclntab::find(&self.elf, || Some(self.symbol("runtime.text")?.address))).as_ref()
     }
 

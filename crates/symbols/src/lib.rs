@@ -17,7 +17,7 @@ pub use debug_files::Files;
 pub use debuginfod::Debuginfod;
 pub use demangle::demangle;
 pub use elf::{Elf, ElfError, Section, Segment, SegmentKind, Slice};
-pub use go::GoFrame;
+pub use go::{GoFrame, GoFunction, Pclntab};
 pub use perf_map::PerfMap;
 pub use place::Place;
 pub use table::Symbol;

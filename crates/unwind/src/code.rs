@@ -1,6 +1,11 @@
 //! What a walk needs to know about the target's code.
 
+use model::Memory;
+
 use crate::cfi::Cfi;
+use crate::frame::RawFrame;
+use crate::registers::Registers;
+use crate::stop::Stop;
 
 /// All addresses are the target's own.
 pub trait Code {
@@ -21,6 +26,11 @@ pub trait Code {
     /// What a language runtime's own tables say. They come before CFI.
     fn runtime_frame(&self, address: u64) -> Option<RuntimeFrame>;
 
+    /// The frames from here to the next native one, if a virtual machine made this code.
+    fn run_at(&self, _registers: &Registers, _is_interrupted: bool, _stack: &dyn Memory) -> Option<Run> {
+        None
+    }
+
     /// By the symbol tables.
     fn function_start(&self, address: u64) -> Option<u64>;
 
@@ -35,4 +45,11 @@ pub enum RuntimeFrame {
     Outermost,
     /// The function moves to another stack, so its size means nothing.
     SwitchesStack,
+}
+
+/// A virtual machine's frames, innermost first.
+pub struct Run {
+    pub frames: Vec<RawFrame>,
+    /// The native frame that entered the machine.
+    pub caller: Result<Registers, Stop>,
 }

@@ -4,6 +4,7 @@ mod abi;
 pub mod arch;
 mod cfi;
 mod code;
+mod frame;
 mod registers;
 mod rule;
 mod scan;
@@ -14,8 +15,8 @@ mod tests;
 mod walk;
 
 pub use cfi::{Cfi, CfiSection, CfiTable};
-pub use code::{Code, RuntimeFrame};
+pub use code::{Code, Run, RuntimeFrame};
+pub use frame::RawFrame;
 pub use registers::Registers;
-pub use step::RawFrame;
 pub use stop::{MAX_FRAMES, Stop};
 pub use walk::{Unwinder, Walk};

@@ -17,6 +17,15 @@ impl Registers {
         self.get(abi::SP)
     }
 
+    pub fn fp(&self) -> Option<u64> {
+        self.get(abi::FP)
+    }
+
+    /// Of a caller that is known by its frame record alone.
+    pub fn of_frame(pc: u64, sp: u64, fp: u64) -> Self {
+        [(abi::PC, pc), (abi::SP, sp), (abi::FP, fp)].into_iter().collect()
+    }
+
     /// Whether every register that a caller can rely on is known.
     pub fn is_full(&self) -> bool {
         self.known & abi::CALLEE_SAVED == abi::CALLEE_SAVED

@@ -9,9 +9,10 @@ use rustc_hash::FxHashMap;
 use crate::abi::{self, WORD};
 use crate::arch::{self, Callee, Path};
 use crate::code::Code;
+use crate::frame::RawFrame;
 use crate::registers::Registers;
 use crate::rule::word;
-use crate::step::{RawFrame, Step, Steps, returning_through};
+use crate::step::{Step, Steps, returning_through};
 use crate::stop::Stop;
 
 /// The largest frame that is searched for its return address.

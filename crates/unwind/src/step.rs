@@ -14,22 +14,6 @@ use crate::{abi, arch};
 /// The length of a `_start` written without CFI.
 const ENTRY_STUB: u64 = 64;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct RawFrame {
-    pub pc: u64,
-    pub sp: u64,
-    pub found_by: FoundBy,
-    /// `pc` follows a call, so the instruction that belongs to this frame is the one before it.
-    pub is_return_address: bool,
-}
-
-impl RawFrame {
-    /// The address to look this frame's function and line up by.
-    pub fn address(&self) -> u64 {
-        self.pc.wrapping_sub(self.is_return_address.into())
-    }
-}
-
 /// How to leave the frame at one address.
 pub(crate) enum Step {
     Cfi {

@@ -20,6 +20,8 @@ pub enum Stop {
     /// The outermost frame was planted by whoever made this stack, as `makecontext` does.
     Coroutine,
     StackSwitch,
+    /// A virtual machine was building or leaving the frame, or its tables changed.
+    Unsettled,
     Loop,
     TooDeep,
 }
@@ -38,6 +40,7 @@ impl fmt::Display for Stop {
             Self::BadUnwindData => write!(out, "the last frame's unwind data is invalid"),
             Self::Coroutine => write!(out, "a coroutine's stack begins here"),
             Self::StackSwitch => write!(out, "the runtime switched stacks here"),
+            Self::Unsettled => write!(out, "the frames do not fit the virtual machine's tables"),
             Self::Loop => write!(out, "the frames form a loop; the stack may be corrupt"),
             Self::TooDeep => write!(out, "the stack has more than {MAX_FRAMES} frames"),
         }

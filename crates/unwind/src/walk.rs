@@ -4,9 +4,10 @@ use model::{FoundBy, Memory};
 
 use crate::abi;
 use crate::code::Code;
+use crate::frame::RawFrame;
 use crate::registers::Registers;
 use crate::scan::{Learnt, Search};
-use crate::step::{RawFrame, Step};
+use crate::step::Step;
 use crate::stop::{MAX_FRAMES, Stop};
 
 /// How often the stack pointer may fail to rise, as it does between an alternate stack and the usual one.
@@ -74,7 +75,20 @@ impl Unwinder {
             if walk.frames.len() == MAX_FRAMES {
                 break Stop::TooDeep;
             }
-            let frame = RawFrame { pc, sp, found_by, is_return_address: !interrupted && step.is_returned_to() };
+            if let Step::Unknown(_) = *step
+                && let Some(run) = code.run_at(&registers, interrupted, stack)
+            {
+                for frame in run.frames.into_iter().take(MAX_FRAMES - walk.frames.len()) {
+                    visit(&frame, &Registers::default());
+                    walk.frames.push(frame);
+                }
+                match run.caller {
+                    Ok(caller) => (registers, found_by, interrupted) = (caller, FoundBy::CodeCache, false),
+                    Err(stop) => break stop,
+                }
+                continue;
+            }
+            let frame = RawFrame::new(pc, sp, found_by, !interrupted && step.is_returned_to());
             walk.frames.push(frame);
             visit(&frame, &registers);
 

@@ -138,6 +138,7 @@ impl CoreReader {
             python: python.as_ref(),
             is_thorough: true,
             is_repeated: false,
+            is_live: false,
         };
         describe(process, look, &mut Stacks::default(), || rank::parse(environment));
         python.iter_mut().for_each(|python| python.add_tasks(space, process));

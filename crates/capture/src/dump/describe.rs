@@ -15,14 +15,14 @@ use crate::space::AddressSpace;
 /// Names each distinct stack once.
 #[derive(Default)]
 pub struct Stacks {
-    named: FxHashMap<(Vec<(u64, FoundBy)>, StackKey), Stack>,
+    named: FxHashMap<(Vec<(u64, FoundBy, u32)>, StackKey), Stack>,
 }
 
 impl Stacks {
     pub fn of(&mut self, space: &AddressSpace, reading: &Reading) -> Stack {
         let name = || reading.python.weave(space, &reading.walk).0.into();
         let Some(python) = reading.python.key() else { return name() };
-        let native = reading.walk.frames.iter().map(|frame| (frame.pc, frame.found_by)).collect();
+        let native = reading.walk.frames.iter().map(|frame| (frame.pc, frame.found_by, frame.site)).collect();
         self.named.entry((native, python)).or_insert_with(name).clone()
     }
 }
@@ -38,6 +38,7 @@ pub struct Look<'a> {
     pub is_thorough: bool,
     /// It is a later look of a watch.
     pub is_repeated: bool,
+    pub is_live: bool,
 }
 
 /// Fills in the process's threads, one for each reading, with its Python state, its rank and its notices.
@@ -81,6 +82,7 @@ pub fn describe(
 
     let symbol = |module: &str, name: &str| space.modules_named(|it| it == module).next()?.symbol(name);
     let futexes = || readings.iter().filter_map(|it| Some((it.tid, futex::address(&it.syscall?)?))).collect();
+    let walks: Vec<_> = readings.iter().map(|it| (&it.walk, &it.registers)).collect();
     let shared_files = || {
         let files = space.mappings().filter(|mapping| mapping.shared && mapping.inode != 0);
         files.map(|it| runtimes::SharedFile { start: it.start, inode: it.inode, path: it.path.clone() }).collect()
@@ -88,10 +90,14 @@ pub fn describe(
     let add_runtimes = |process: &mut Process, python: Option<&Surveyor>, variables: rank::Environment| {
         let target = runtimes::Target {
             memory: space,
+            space,
             symbol: &symbol,
             shared_files: &shared_files,
             futexes: &futexes,
+            walks: &walks,
+            outer_tid: &|tid| ids.outer(tid),
             python,
+            now_ns: look.is_live.then(|| sys::host::clock(libc::CLOCK_MONOTONIC).as_nanos() as u64),
             is_repeated: look.is_repeated,
         };
         runtimes::ALL.look(&target, process);

@@ -43,7 +43,7 @@ pub fn may_be_runtimes(space: &AddressSpace, pid: u32, reading: &Reading) -> boo
 
 fn runtime_at(space: &AddressSpace, pc: u64) -> Option<Name> {
     let mut frames = Vec::new();
-    space.name(&RawFrame { pc, sp: 0, found_by: model::FoundBy::Cfi, is_return_address: false }, &mut frames);
+    space.name(&RawFrame::new(pc, 0, model::FoundBy::Cfi, false), &mut frames);
     let entry = frames.pop()?;
     names::is_runtimes_entry(&entry).then_some(entry.module)
 }

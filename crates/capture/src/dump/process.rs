@@ -150,7 +150,7 @@ impl<'a> LiveProcess<'a> {
         let environment = || rank::parse(self.live.dir.strings("environ").unwrap_or_default());
         let is_repeated = std::mem::replace(&mut self.is_repeated, true);
         let Reader { space, python, .. } = &mut self.reader;
-        let look = Look { space, ids, readings, python: python.as_ref(), is_thorough, is_repeated };
+        let look = Look { space, ids, readings, python: python.as_ref(), is_thorough, is_repeated, is_live: true };
         describe(&mut process, look, &mut self.stacks, environment);
         (self.facts.rank, self.facts.world_size) = (process.rank, process.world_size);
         process

@@ -33,6 +33,9 @@ impl LiveProcess<'_> {
         let (ids, readings) = self.read_threads(selection, &[])?;
         let mut process = self.name(&ids, &readings, true);
         process.is_excerpt = !selection.is_all();
+        if process.is_excerpt {
+            process.routines.retain(|routine| readings.iter().any(|reading| Some(reading.tid) == routine.tid));
+        }
         self.describe_waits(&mut process.threads, &readings, true);
         self.reader.python.iter_mut().for_each(|python| python.add_tasks(&self.reader.space, &mut process));
         super::gpu::add(self.reader.shared, &self.reader.space, &mut process);

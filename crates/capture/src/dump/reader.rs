@@ -194,6 +194,10 @@ fn walk(unwinder: &mut Unwinder, shared: &Shared, space: &AddressSpace, reading:
     reading.walk = unwinder.walk_with(space, &reading.registers, stack, |_, registers| saved.push(*registers));
     let frames = &reading.walk.frames;
     let contents = |(index, registers): (usize, Registers)| {
+        // A collector moves what a virtual machine's frames point to, while their thread sleeps.
+        if frames[index].site != 0 {
+            return 0;
+        }
         let length = frames.get(index + 1).map_or(0, |caller| caller.sp.saturating_sub(frames[index].sp));
         let mut hasher = FxHasher::default();
         hasher.write(&stack.bytes(frames[index].sp, length.min(COMPARED_BYTES) as usize).unwrap_or_default());

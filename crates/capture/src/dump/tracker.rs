@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 use std::time::Instant;
 
 use model::python::Gil;
-use model::{Asleep, End, Look, Scene, Thread, Track};
+use model::{Asleep, End, Look, ManagedThread, Scene, Thread, Track};
 use rustc_hash::FxBuildHasher;
 use sys::proc::Schedule;
 
@@ -26,6 +26,8 @@ pub struct Tracker {
     /// The last look that found it running, and the last that found it asleep. A whole one is not given up for a cut one.
     running: Option<(Thread, Reading)>,
     asleep: Option<(Thread, Reading)>,
+    /// Only some looks read it.
+    managed_name: Option<String>,
 }
 
 fn is_cut(thread: &Thread, reading: &Reading) -> bool {
@@ -45,6 +47,7 @@ impl Tracker {
             variables: Vec::new(),
             running: None,
             asleep: None,
+            managed_name: None,
         }
     }
 
@@ -81,6 +84,7 @@ impl Tracker {
             _ => self.track.looks.push(look),
         }
         self.last_runs = reading.schedule.runs;
+        self.managed_name = thread.managed.as_ref().map(|it| it.name.clone()).or(self.managed_name.take());
         let slot = if reading.is_blocked { &mut self.asleep } else { &mut self.running };
         if !is_cut(&thread, reading) || slot.as_ref().is_none_or(|(thread, reading)| is_cut(thread, reading)) {
             *slot = Some((thread, reading.clone()));
@@ -107,7 +111,8 @@ impl Tracker {
             true => self.asleep.or(self.running)?,
             false => self.running.or(self.asleep)?,
         };
-        Some((Thread { track: Some(self.track.into()), ..thread }, reading))
+        let managed = thread.managed.or(self.managed_name.map(|name| ManagedThread { name, waits_for: None }.into()));
+        Some((Thread { track: Some(self.track.into()), managed, ..thread }, reading))
     }
 }
 

@@ -157,7 +157,7 @@ impl Names {
         let (mut named, mut sp) = (Vec::new(), 0);
         for NativeFrame { return_address: pc, size } in native.iter().copied().map(NativeFrame::from_word) {
             let mut frames = Vec::new();
-            self.space.name(&RawFrame { pc, sp, found_by: FoundBy::Cfi, is_return_address: true }, &mut frames);
+            self.space.name(&RawFrame::new(pc, sp, FoundBy::Cfi, true), &mut frames);
             // The probe's own frames lie under a callback and under the legacy runtime.
             frames.retain(|frame| !frame.module.starts_with(LIBRARY));
             named.push((sp, frames));

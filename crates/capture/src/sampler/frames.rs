@@ -119,14 +119,15 @@ impl Namer {
     /// The kernel follows frame pointers blindly, so its chain holds only while each address is code.
     fn checked_chain(&self, chain: &[u64]) -> Walk {
         let frames = chain.iter().enumerate().take_while(|&(index, &pc)| index == 0 || self.space.is_code(pc));
-        let frame =
-            |(index, &pc)| RawFrame { pc, sp: 0, found_by: FoundBy::FramePointer, is_return_address: index > 0 };
+        let frame = |(index, &pc)| RawFrame::new(pc, 0, FoundBy::FramePointer, index > 0);
         Walk { frames: frames.map(frame).collect(), stop: Stop::NoUnwindData, lacked_register: false }
     }
 
     fn place(&mut self, stacks: &mut Stacks, raw: &RawFrame) -> Rc<Place> {
         let address = raw.address();
-        if let Some(place) = self.places.get(&address) {
+        // No code lies at the top of the address space.
+        let key = if raw.site == 0 { address } else { u64::MAX - u64::from(raw.site) };
+        if let Some(place) = self.places.get(&key) {
             return place.clone();
         }
         let module = self.space.module_at(address).map(|loaded| loaded.module.clone());
@@ -138,6 +139,7 @@ impl Namer {
                 vec![model::Frame { function: symbol.map(|symbol| symbols::demangle(&symbol.name).into()), ..frame }]
             }
             Some(_) => self.frames(raw),
+            None if raw.site != 0 => self.frames(raw),
             None => self.generated_frames(raw),
         };
         let is_file = self.space.mapping_at(address).is_some_and(|mapping| mapping.is_file());
@@ -166,7 +168,7 @@ impl Namer {
         if self.places.len() >= MOST_PLACES {
             self.places.clear();
         }
-        self.places.extend(module.map(|_| (address, place.clone())));
+        self.places.extend((module.is_some() || raw.site != 0).then(|| (key, place.clone())));
         place
     }
 

@@ -5,9 +5,10 @@ use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::{Arc, OnceLock};
 
 use model::{Bytes, Frame, Memory, Name};
-use symbols::{GoFrame, PerfMap, Symbol};
+use runtimes::GeneratedCode;
+use symbols::{Binary, GoFrame, PerfMap, Symbol};
 use sys::proc::Mapping;
-use unwind::{Cfi, Code, RawFrame, RuntimeFrame};
+use unwind::{Cfi, Code, RawFrame, Registers, Run, RuntimeFrame};
 
 use super::module::{self, Module, Modules};
 use super::origin::Origin;
@@ -25,6 +26,7 @@ pub struct AddressSpace {
     /// By end address; no two overlap.
     regions: BTreeMap<u64, Region>,
     perf_map: OnceLock<Arc<PerfMap>>,
+    generated: OnceLock<Option<Arc<dyn GeneratedCode>>>,
 }
 
 #[derive(Clone)]
@@ -56,7 +58,7 @@ impl Loaded {
 impl AddressSpace {
     pub fn new(origin: Arc<dyn Origin>, modules: Arc<Modules>) -> Self {
         sys::files::survive_faults();
-        Self { origin, modules, regions: BTreeMap::new(), perf_map: OnceLock::new() }
+        Self { origin, modules, regions: BTreeMap::new(), perf_map: OnceLock::new(), generated: OnceLock::new() }
     }
 
     /// The same mappings in another process.
@@ -68,6 +70,7 @@ impl AddressSpace {
     pub fn insert(&mut self, mapping: Mapping) {
         if mapping.start < mapping.end {
             self.remove(mapping.start, mapping.end);
+            self.expect_new_runtime();
             self.regions.insert(mapping.end, Region { mapping, loaded: OnceLock::new() });
         }
     }
@@ -97,7 +100,15 @@ impl AddressSpace {
         };
         self.regions = mappings.into_iter().map(region).collect();
         self.forget_perf_map();
+        self.expect_new_runtime();
         changed
+    }
+
+    /// One that was found stays, since walks refer to its sites.
+    fn expect_new_runtime(&mut self) {
+        if let Some(None) = self.generated.get() {
+            self.generated.take();
+        }
     }
 
     /// Makes the next name of generated code come from a fresh read of the perf map.
@@ -199,7 +210,10 @@ impl AddressSpace {
     /// Appends the functions at a frame's address: those that were inlined there, then the one that holds them.
     pub fn name(&self, raw: &RawFrame, frames: &mut Vec<Frame>) {
         let address = raw.address();
-        if let Some(Loaded { module, bias }) = self.module_at(address) {
+        if let Some(named) = self.generated.get().filter(|_| raw.site != 0).and_then(|it| it.as_ref()?.frames(raw.site))
+        {
+            return frames.extend(named.iter().map(|frame| Frame { found_by: raw.found_by, ..frame.clone() }));
+        } else if let Some(Loaded { module, bias }) = self.module_at(address) {
             let offset = Some(raw.pc.wrapping_sub(*bias));
             let named = module.frames_at(address.wrapping_sub(*bias));
             return frames.extend(named.iter().map(|frame| Frame { offset, found_by: raw.found_by, ..frame.clone() }));
@@ -274,6 +288,25 @@ impl Memory for AddressSpace {
     }
 }
 
+impl runtimes::Space for AddressSpace {
+    fn binary_at(&self, address: u64) -> Option<(&Binary, u64)> {
+        self.module_at(address).map(|loaded| (&loaded.module.binary, loaded.bias))
+    }
+
+    fn binary_named(&self, file_name: &str) -> Option<(&Binary, u64)> {
+        let is_it = |mapping: &&Mapping| mapping.path.file_name().is_some_and(|name| name == file_name);
+        self.binary_at(self.code_mappings().find(is_it)?.start)
+    }
+
+    fn name_frame(&self, raw: &RawFrame, frames: &mut Vec<Frame>) {
+        self.name(raw, frames);
+    }
+
+    fn name_variable(&self, address: u64) -> Option<String> {
+        self.variable_at(address)
+    }
+}
+
 impl Code for AddressSpace {
     fn is_code(&self, address: u64) -> bool {
         // A scan asks about every word on a stack, and few are addresses at all.
@@ -309,6 +342,12 @@ impl Code for AddressSpace {
             GoFrame::Outermost => RuntimeFrame::Outermost,
             GoFrame::SwitchesStack => RuntimeFrame::SwitchesStack,
         })
+    }
+
+    fn run_at(&self, registers: &Registers, is_interrupted: bool, stack: &dyn Memory) -> Option<Run> {
+        self.is_generated(registers.pc()?).then_some(())?;
+        let generated = self.generated.get_or_init(|| runtimes::ALL.generated_code(self)).as_ref()?;
+        generated.walk(self, registers, is_interrupted, stack)
     }
 
     fn function_start(&self, address: u64) -> Option<u64> {
