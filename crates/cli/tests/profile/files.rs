@@ -130,7 +130,9 @@ fn foreign_and_newer_files_get_a_clear_error() {
 }
 
 #[test]
-fn a_recording_of_version_1_opens() {
-    let expected = std::fs::read_to_string(repository("tests/samples/recording-v1.folded")).unwrap();
-    assert_eq!(Folded::of(&repository("tests/samples/recording-v1.data")).0, Folded::parse(&expected).0);
+fn a_recording_of_each_version_opens() {
+    for sample in ["recording-v1", "recording-v2"].map(|name| repository("tests/samples").join(name)) {
+        let expected = std::fs::read_to_string(sample.with_extension("folded")).unwrap();
+        assert_eq!(Folded::of(&sample.with_extension("data")).0, Folded::parse(&expected).0);
+    }
 }

@@ -150,12 +150,16 @@ pub struct Quality {
     /// Another tool wrote it, and did not say what was lost or cut short.
     #[serde(skip)]
     pub is_imported: bool,
+    /// It is from a recording of version 1, which has no gauges and does not say what its waits were for.
+    #[serde(skip)]
+    pub has_bare_waits: bool,
 }
 
 impl Quality {
     pub fn add(&mut self, other: Self) {
         self.lost = self.lost.saturating_add(other.lost);
         self.is_imported |= other.is_imported;
+        self.has_bare_waits |= other.has_bare_waits;
         for (gap, samples) in other.gaps {
             let sum = self.gaps.entry(gap).or_default();
             *sum = sum.saturating_add(samples);

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::profile::{Measure, Quality};
 
 pub const MAGIC: &[u8; 8] = b"\x89STALREC";
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// The most that a chunk holds, packed or not.
 pub const LARGEST_CHUNK: usize = 64 << 20;

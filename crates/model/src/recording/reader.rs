@@ -60,12 +60,15 @@ impl<R: Read> Reader<R> {
         if !MAGIC.starts_with(magic) {
             return Err(Error::Foreign);
         }
-        match version.try_into().map(u32::from_le_bytes) {
+        let version = version.try_into().map(u32::from_le_bytes);
+        let mut profile = Profile::new(Measure::samples("samples", None));
+        profile.quality.has_bare_waits = matches!(version, Ok(1));
+        match version {
             Ok(0) => Err(Error::Foreign),
             Ok(version) if version > VERSION => Err(Error::Newer(version)),
             _ => Ok(Self {
                 input,
-                profile: Profile::new(Measure::samples("samples", None)),
+                profile,
                 locations: Vec::new(),
                 stacks: vec![StackId::EMPTY],
                 most_stacks: FIRST_STACKS,

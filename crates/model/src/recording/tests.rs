@@ -111,5 +111,5 @@ fn a_small_file_cannot_define_stacks_without_end() {
 #[test]
 fn foreign_and_newer_files_are_refused() {
     assert!(matches!(read(&b"PERFILE2 and more"[..], ALL_TIME), Err(Error::Foreign)));
-    assert!(matches!(read(&[&MAGIC[..], &[2, 0, 0, 0]].concat()[..], ALL_TIME), Err(Error::Newer(2))));
+    assert!(matches!(read(&[&MAGIC[..], &[3, 0, 0, 0]].concat()[..], ALL_TIME), Err(Error::Newer(3))));
 }
