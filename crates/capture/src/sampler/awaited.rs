@@ -13,6 +13,7 @@ use syscalls::Sysno;
 use super::budget::Budget;
 use super::channels::{Call, Channels};
 use super::event::Seen;
+use super::event_loop::{self, Awaiter};
 use super::look::Process;
 use crate::dump::{calls, futex};
 
@@ -25,11 +26,14 @@ pub struct Explainer {
     budget: Budget,
     /// By a hash of the pid and the Python frames: what was last waited for there, or how often nothing was found.
     places: FxHashMap<u64, Result<Awaiting, u8>>,
+    /// By tid, what each event loop was last seen to wait for.
+    loops: FxHashMap<u32, Awaiter>,
 }
 
 impl Explainer {
     pub fn new() -> Self {
-        Self { channels: Channels::new(), budget: Budget::new(50, 50_000_000), places: FxHashMap::default() }
+        let (places, loops) = Default::default();
+        Self { channels: Channels::new(), budget: Budget::new(50, 50_000_000), places, loops }
     }
 
     pub fn explain(
@@ -57,10 +61,12 @@ impl Explainer {
                     pids.sort_unstable();
                     pids
                 };
-                self.channels.explain(&call, &job)?
+                let mut awaiting = self.channels.explain(&call, &job)?;
+                self.in_event_loop(processes.get_mut(&pid)?, tid, seen, &mut awaiting);
+                awaiting
             }
         };
-        if matches!(awaiting.on, On::Signal | On::Time) {
+        if matches!(awaiting.on, On::Signal | On::Time | On::Lock) {
             awaiting.is_timed = calls::timeout(&syscall, &*live, |_| Duration::ZERO).is_some();
             // Without a timeout or a descriptor, only a signal ends it.
             if awaiting.on == On::Time && !awaiting.is_timed && calls::is_poll(&syscall) {
@@ -68,6 +74,31 @@ impl Explainer {
             }
         }
         seen.awaiting = Some(awaiting);
+        Some(())
+    }
+
+    fn in_event_loop(
+        &mut self,
+        process: &mut Process,
+        tid: u32,
+        seen: &mut Seen,
+        awaiting: &mut Awaiting,
+    ) -> Option<()> {
+        let runs =
+            &seen.python.as_ref().filter(|it| awaiting.on != On::Client && event_loop::is_at_rest(&it.runs))?.runs;
+        let (live, python) = (process.live.as_deref()?, process.python.as_mut()?);
+        if self.loops.len() > MOST_PLACES {
+            self.loops.clear();
+        }
+        let read = self.budget.spend(|| python.awaiter(live, runs, awaiting.on));
+        let is_inferred = read.is_none();
+        self.loops.extend(read.map(|awaiter| (tid, awaiter.unwrap_or_default())));
+        let awaiter = self.loops.get(&tid)?;
+        if awaiter.only_sleeps {
+            *awaiting = Awaiting::new(On::Time);
+        }
+        awaiting.is_inferred |= is_inferred;
+        seen.task.clone_from(&awaiter.frames);
         Some(())
     }
 

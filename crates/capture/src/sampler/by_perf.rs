@@ -15,10 +15,13 @@ use super::copies::{self, Copies};
 use super::event::{Change, Event, IN_THE_KERNEL, PythonStack, Seen, State};
 use super::look::Thread;
 use super::records::{Format, Stamp};
+use super::vigil::{self, Vigil};
 use super::watched::{PRIVILEGED, Watched};
 
 /// Python's code objects have to be named before they are freed, and a new process opened before it exits.
 const LONGEST_SLEEP: Duration = Duration::from_millis(20);
+/// The same where a new process wakes us.
+const LONGEST_VIGIL: Duration = Duration::from_millis(60);
 const QUIET_BYTES: usize = 256 << 10;
 const CHECK_NS: u64 = 1_000_000_000;
 /// Threads that start while we attach may or may not inherit the events, so the list is read again, this often.
@@ -49,6 +52,7 @@ pub struct ByPerf {
     unsampled_ns: u64,
     /// The Python threads that are on a processor, where samples in the kernel are dropped and wall time counts.
     timed: FxHashSet<u32>,
+    vigil: Option<Vigil>,
 }
 
 impl ByPerf {
@@ -73,6 +77,7 @@ impl ByPerf {
             samples: 0,
             unsampled_ns: 0,
             timed: FxHashSet::default(),
+            vigil: None,
         };
         source.hint_at_pythons(watched);
         let pids: Vec<u32> = watched.processes.keys().copied().collect();
@@ -121,6 +126,7 @@ impl ByPerf {
     /// The kernel takes our events off a process that gains privilege by `exec`. That reads as its exit, or, before the
     /// first `exec`, as nothing at all.
     fn follow_privileged(&mut self, watched: &mut Watched, pid: u32, name: &str) {
+        self.vigil = None;
         let tids = watched.processes.get(&pid).map(|process| process.tids.clone()).unwrap_or_default();
         tids.into_iter().for_each(|tid| watched.end_thread(tid, now()));
         let tids = watched.survey_threads(pid).unwrap_or_default();
@@ -135,6 +141,16 @@ impl ByPerf {
                 watched.tell(pid, pid, Change::LeftOut(format!("{name} is left out: {reason}")));
             }
         }
+    }
+
+    /// Arranges to be woken when a thread blocks, if the job is small and there are descriptors to spare.
+    pub fn keep_vigil(&mut self, watched: &mut Watched) {
+        let tids = Vec::from_iter(watched.threads.keys().copied());
+        let needed = descriptors::needed() + (tids.len() + 1) * self.sampling.processors() + SPARE_DESCRIPTORS;
+        let vigil = (2 * needed < descriptors::limit()).then(|| Vigil::new(&tids, watched.period_ns)).flatten();
+        // A thread that started meanwhile might not ring.
+        let threads_of = |&pid: &u32| Dir::of(pid).and_then(|dir| dir.numbers_in("task")).unwrap_or_default();
+        self.vigil = vigil.filter(|_| watched.processes.keys().flat_map(threads_of).all(|tid| tids.contains(&tid)));
     }
 
     pub fn sees_kernel(&self) -> bool {
@@ -153,12 +169,24 @@ impl ByPerf {
         }
     }
 
-    pub fn sleep(&self, watched: &Watched, at_most: Duration) {
+    /// `to_tick` is how long a wait may go without a look, and `at_most` how long anything may.
+    pub fn sleep(&mut self, watched: &Watched, to_tick: Duration, at_most: Duration) {
         let overdue =
             self.timed.iter().filter_map(|tid| watched.threads.get(tid)?.timers.overdue_ns(watched.period_ns));
         let until_overdue =
             overdue.min().map_or(Duration::MAX, |time_ns| Duration::from_nanos(time_ns.saturating_sub(now())));
-        let timeout = at_most.min(LONGEST_SLEEP).min(until_overdue);
+        let has_python = watched.processes.values().any(|process| process.python.is_some());
+        self.vigil.take_if(|_| watched.threads.len() > 2 * vigil::MOST_THREADS);
+        if let Some(vigil) = self.vigil.as_mut().filter(|vigil| vigil.is_listening() && watched.has_seen_all_waits()) {
+            let others = match &self.copies {
+                Some(copies) => vec![copies.copier.as_fd()],
+                None => self.sampling.rings().filter(|_| has_python).collect(),
+            };
+            let timeout = at_most.min(LONGEST_VIGIL).min(until_overdue).min(self.sampling.patience());
+            // Samples are to be read at once, and their timers followed.
+            return vigil.sleep(&others, timeout, has_python && self.copies.is_none());
+        }
+        let timeout = to_tick.min(LONGEST_SLEEP).min(until_overdue);
         match &self.copies {
             // Waiting on the rings costs more than sleeping, and is needed only if they fill fast.
             Some(copies) if copies.drained < QUIET_BYTES && timeout <= self.sampling.patience() => {
@@ -166,11 +194,14 @@ impl ByPerf {
             }
             Some(copies) => sys::perf::wait(self.sampling.rings().chain([copies.copier.as_fd()]), timeout),
             // These rings wake us at each sample, which only Python needs.
-            None if watched.processes.values().any(|process| process.python.is_some()) => {
-                sys::perf::wait(self.sampling.rings(), timeout);
-            }
+            None if has_python => sys::perf::wait(self.sampling.rings(), timeout),
             None => std::thread::sleep(timeout.min(self.sampling.patience())),
         }
+    }
+
+    /// Whether a thread that has blocked is to be looked at before a tick has passed, since we may sleep through that.
+    pub fn looks_early(&self) -> bool {
+        self.vigil.as_ref().is_some_and(Vigil::is_listening)
     }
 
     /// Takes in every record up to `horizon_ns`. Each processor has its own ring, so later ones may be out of order.

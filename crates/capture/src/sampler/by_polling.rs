@@ -125,6 +125,7 @@ fn poll(watched: &mut Watched, tid: u32, now_ns: u64, may_pause: bool) {
     // The ticks since the last look count as what the thread does now. Those of a running thread are "queued" here.
     thread.ledger.state = if is_running { State::Queued } else { State::Blocked };
     let pid = thread.pid;
+    watched.unsettled.insert(tid);
     if std::mem::take(&mut thread.is_wait_known) && thread.ledger.blocked > 0 {
         let change = Change::StillWaiting(std::mem::take(&mut thread.ledger.blocked));
         watched.events.push(Event { time_ns: now_ns, pid, tid, change });

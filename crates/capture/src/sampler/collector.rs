@@ -64,7 +64,8 @@ impl Collector {
                 Source::Polling(source) => source.collect(&mut self.watched, now_ns),
             }
             if self.watched.wall {
-                self.watched.count_waits(now_ns, !self.is_congested());
+                let looks_early = matches!(&self.source, Source::Perf(source) if source.looks_early());
+                self.watched.count_waits(now_ns, !self.is_congested(), looks_early);
             }
             let is_last = is_last || now_ns == self.deadline_ns || self.watched.processes.is_empty();
             self.meter.iter_mut().for_each(|meter| meter.read_if_due(&mut self.watched, now_ns, is_last));
@@ -90,13 +91,13 @@ impl Collector {
         }
     }
 
-    fn sleep(&self, woke_ns: u64) {
+    fn sleep(&mut self, woke_ns: u64) {
         let (now_ns, period_ns) = (now(), self.watched.period_ns);
         let until = |time_ns: u64| Duration::from_nanos(time_ns.min(self.deadline_ns).saturating_sub(now_ns));
         let to_tick = until((woke_ns + 1).next_multiple_of(period_ns));
-        match &self.source {
+        match &mut self.source {
             Source::Perf(source) => {
-                source.sleep(&self.watched, if self.watched.wall { to_tick } else { until(u64::MAX) })
+                source.sleep(&self.watched, if self.watched.wall { to_tick } else { until(u64::MAX) }, until(u64::MAX))
             }
             // With thousands of threads a round outlasts the period; half a core is the most that it may take.
             Source::Polling(_) => {

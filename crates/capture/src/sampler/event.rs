@@ -84,6 +84,8 @@ pub struct Seen {
     pub awaiting: Option<Awaiting>,
     /// The address of the variable that names what it awaits, if that is a global.
     pub variable: Option<u64>,
+    /// The await chain of the task that a blocked event loop waits for, innermost first.
+    pub task: Vec<python::Frame>,
 }
 
 pub struct PythonStack {

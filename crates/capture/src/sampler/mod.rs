@@ -13,6 +13,7 @@ mod copies;
 mod devices;
 mod entry;
 mod event;
+mod event_loop;
 mod frames;
 mod kernel;
 mod ledger;
@@ -24,6 +25,7 @@ mod python_reader;
 mod recorder;
 mod records;
 mod timers;
+mod vigil;
 mod watched;
 
 use std::cell::LazyCell;
@@ -276,7 +278,9 @@ impl<W: Write> Sampler<W> {
                 }
                 Err(error) => return Ok(error == RecvTimeoutError::Timeout && !self.is_collector_stuck()),
             }
-            if start.elapsed() > patience + LONGEST_BACKLOG {
+            // Waiting out the little that is left would cost another wakeup.
+            let is_caught_up = self.shared.queued_bytes.load(Ordering::Relaxed) == 0 && start.elapsed() > patience / 2;
+            if is_caught_up || start.elapsed() > patience + LONGEST_BACKLOG {
                 return Ok(true);
             }
         }
@@ -336,7 +340,11 @@ fn choose(watched: &mut Watched, options: Options, may_pause: bool) -> Result<(S
             .is_none_or(|asked| asked == method)
             .then(|| ByPerf::attach(watched, method == Method::Bpf, options.at_exec))
         {
-            Some(Ok(source)) => {
+            Some(Ok(mut source)) => {
+                // A watch is too short for the saving to matter.
+                if options.wall && may_pause {
+                    source.keep_vigil(watched);
+                }
                 if !source.sees_kernel() && !options.wall {
                     watched
                         .notice("time in the kernel is not sampled: that needs root or perf_event_paranoid=1".into());

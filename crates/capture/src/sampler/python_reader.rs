@@ -1,15 +1,19 @@
 //! One process's Python frames, named while its code objects are still there.
 
 use model::Memory;
+use model::profile::On;
 use model::python::{Awaited, Counter, PythonWait};
 use python::{Chain, Interpreter, Link, Names, Pages, Run, Seen, Surveyor, ThreadState};
 use rustc_hash::FxHashMap;
 
 use super::copies::Copied;
 use super::event::PythonStack;
+use super::event_loop::{self, Awaiter};
 
 /// How long a list of thread states is believed while no new one appears.
 const LIST_LASTS_NS: u64 = 250_000_000;
+/// And this much longer for each of them, which takes three system calls to list.
+const LIST_LASTS_NS_EACH: u64 = 2_000_000;
 /// How many of the innermost frames may have lost their code by the time that they are named.
 const MOST_DROPPED: usize = 8;
 /// How many threads are searched for the one that is inside a lock's `with` block.
@@ -65,7 +69,7 @@ impl PythonReader {
     pub fn chain(&mut self, memory: &dyn Memory, inner_tid: u32, now_ns: u64) -> Option<Chain> {
         let interpreter = self.interpreter.as_ref()?;
         let layout = &interpreter.layout;
-        let is_old = now_ns > self.listed_ns + LIST_LASTS_NS;
+        let is_old = now_ns > self.listed_ns + LIST_LASTS_NS + LIST_LASTS_NS_EACH * self.states.len() as u64;
         // A new thread's state bears its creator's id at first, and a freed one's memory goes to the next.
         let is_same =
             |state: &ThreadState| memory.u64(state.address.wrapping_add(layout.thread_ident)) == Some(state.ident);
@@ -141,6 +145,11 @@ impl PythonReader {
             thread.runs = chain.and_then(|chain| self.name(memory, chain, false)).map(|it| it.runs).unwrap_or_default();
         }
         survey(self, &threads).or(Some(wait))
+    }
+
+    pub fn awaiter(&mut self, memory: &dyn Memory, runs: &[Run], on: On) -> Option<Awaiter> {
+        let pages = Pages::new(memory);
+        event_loop::awaiter(&Surveyor::new(self.interpreter.as_ref()?, &pages, &[]), &mut self.names, runs, on)
     }
 
     pub fn counters(&mut self, memory: &dyn Memory, inner_tid: u32, now_ns: u64) -> Option<Vec<Counter>> {

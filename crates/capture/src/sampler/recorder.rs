@@ -23,6 +23,7 @@ use crate::space::{AddressSpace, Modules, Origin};
 /// Binaries that nothing maps are kept this long, since the next short-lived process is likely to use them.
 const KEEP_UNUSED_US: u64 = 60_000_000;
 const MOST_GAPS: usize = 1000;
+const FOR_A_TASK: &str = "[for a task]";
 
 /// What has been recorded so far.
 #[derive(Clone, Debug, Default)]
@@ -408,6 +409,12 @@ impl<W: Write> Recorder<W> {
         let mut stack = self.push_kernel_frames(user, &seen.kernel);
         if seen.is_in_kernel {
             stack = self.writer.stacks.push(stack, &Location::new(Kind::Marker, IN_THE_KERNEL));
+        }
+        if !seen.task.is_empty() {
+            stack = self.writer.stacks.push(stack, &Location::new(Kind::Marker, FOR_A_TASK));
+            for frame in seen.task.iter().rev() {
+                stack = self.writer.stacks.push(stack, &Location::from(&frame.to_model()));
+            }
         }
         if let Some(wait) = &seen.wait {
             let mut awaiting = seen.awaiting.clone();

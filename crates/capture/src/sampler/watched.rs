@@ -34,6 +34,9 @@ pub struct Watched {
     pub processes: FxHashMap<u32, Process>,
     pub threads: FxHashMap<u32, Thread>,
     pub events: Vec<Event>,
+    /// Has every blocked thread whose wait is not known, or is for a lock. Thousands of others may only sleep on.
+    pub unsettled: FxHashSet<u32>,
+    next_count_ns: u64,
     explainer: Explainer,
 }
 
@@ -45,6 +48,8 @@ impl Watched {
             processes: FxHashMap::default(),
             threads: FxHashMap::default(),
             events: Vec::new(),
+            unsettled: FxHashSet::default(),
+            next_count_ns: 0,
             explainer: Explainer::new(),
         }
     }
@@ -125,11 +130,13 @@ impl Watched {
         }
         let ledger = Ledger::new(state, time_ns, self.period_ns);
         self.threads.insert(tid, Thread::new(pid, name, ledger));
+        self.unsettled.insert(tid);
         self.processes.entry(pid).or_default().tids.insert(tid);
     }
 
     pub fn end_thread(&mut self, tid: u32, time_ns: u64) {
         self.settle(tid, time_ns);
+        self.unsettled.remove(&tid);
         let Some(Thread { pid, .. }) = self.threads.remove(&tid) else { return };
         self.events.push(Event { time_ns, pid, tid, change: Change::Exited });
         let Some(process) = self.processes.get_mut(&pid) else { return };
@@ -147,6 +154,7 @@ impl Watched {
         for tid in tids {
             self.settle(tid, time_ns);
             self.threads.remove(&tid);
+            self.unsettled.remove(&tid);
         }
         self.add_thread(pid, pid, name.clone(), State::Running, time_ns);
         self.events.push(Event { time_ns, pid, tid: pid, change: Change::Executed(name) });
@@ -174,6 +182,7 @@ impl Watched {
                 // Their waits were seen without Python's frames.
                 Ok(true) => process.tids.iter().for_each(|tid| {
                     self.threads.entry(*tid).and_modify(|thread| thread.is_wait_known = false);
+                    self.unsettled.insert(*tid);
                 }),
                 Err(error @ python::Error::Unsupported(_)) => tell(Change::Notice(error.to_string())),
                 _ => {}
@@ -190,31 +199,49 @@ impl Watched {
     }
 
     /// Looks at the threads that have blocked since they were last seen, and counts the time of those that stay so.
-    pub fn count_waits(&mut self, now_ns: u64, may_look: bool) {
-        let ticks_per_second = (1_000_000_000 / self.period_ns).max(1);
-        let stride = (self.threads.len() as u64 / THREADS_NOTED_AT_EACH_TICK).clamp(1, ticks_per_second);
-        let (mut unseen, mut due, mut at_lock) = (Vec::new(), Vec::new(), None);
-        for (&tid, thread) in &mut self.threads {
+    /// Unless `early`, only a wait that has lasted to a tick is looked at.
+    pub fn count_waits(&mut self, now_ns: u64, may_look: bool, early: bool) {
+        let (mut unseen, mut at_lock) = (Vec::new(), None);
+        for &tid in &self.unsettled {
+            let Some(thread) = self.threads.get_mut(&tid).filter(|it| it.ledger.state == State::Blocked) else {
+                continue;
+            };
             thread.ledger.advance(now_ns);
-            let weight = thread.ledger.blocked;
-            if thread.ledger.state != State::Blocked || weight == 0 {
-                continue;
-            } else if !thread.is_wait_known {
-                unseen.push(tid);
-                continue;
-            } else if matches!(thread.awaits, On::Lock | On::Gil) && at_lock.is_none_or(|(ns, _)| thread.seen_ns < ns) {
+            let has_ticked = thread.ledger.blocked > 0;
+            if !thread.is_wait_known {
+                unseen.extend((has_ticked || early).then_some(tid));
+            } else if has_ticked && at_lock.is_none_or(|(seen_ns, _)| thread.seen_ns < seen_ns) {
                 at_lock = Some((thread.seen_ns, tid));
             }
-            due.extend((weight >= stride).then_some(tid));
         }
         // A lock changes hands while its waiters sleep, so they are looked at again in turn.
         unseen.extend(at_lock.map(|(_, tid)| tid));
         unseen.into_iter().filter(|_| may_look).for_each(|tid| _ = self.look_at_wait(tid, now_ns));
-        for tid in due {
-            let Some(thread) = self.threads.get_mut(&tid).filter(|thread| thread.ledger.blocked > 0) else { continue };
-            let change = Change::StillWaiting(std::mem::take(&mut thread.ledger.blocked));
-            self.events.push(Event { time_ns: now_ns, pid: thread.pid, tid, change });
+        let is_unsettled = |thread: &Thread| {
+            thread.ledger.state == State::Blocked
+                && (!thread.is_wait_known || matches!(thread.awaits, On::Lock | On::Gil))
+        };
+        self.unsettled.retain(|tid| self.threads.get(tid).is_some_and(is_unsettled));
+        if now_ns >= self.next_count_ns {
+            self.count_known_waits(now_ns);
         }
+    }
+
+    fn count_known_waits(&mut self, now_ns: u64) {
+        let ticks_per_second = (1_000_000_000 / self.period_ns).max(1);
+        let stride = (self.threads.len() as u64 / THREADS_NOTED_AT_EACH_TICK).clamp(1, ticks_per_second);
+        self.next_count_ns = (now_ns + 1).next_multiple_of(stride * self.period_ns);
+        for (&tid, thread) in &mut self.threads {
+            thread.ledger.advance(now_ns);
+            if thread.ledger.state == State::Blocked && thread.is_wait_known && thread.ledger.blocked > 0 {
+                let change = Change::StillWaiting(std::mem::take(&mut thread.ledger.blocked));
+                self.events.push(Event { time_ns: now_ns, pid: thread.pid, tid, change });
+            }
+        }
+    }
+
+    pub fn has_seen_all_waits(&self) -> bool {
+        self.unsettled.is_empty()
     }
 
     fn look_at_wait(&mut self, tid: u32, now_ns: u64) -> Option<()> {
@@ -238,6 +265,7 @@ impl Watched {
     pub fn switch(&mut self, tid: u32, state: State, time_ns: u64) {
         let Some(thread) = self.threads.get_mut(&tid) else { return };
         thread.ledger.advance(time_ns);
+        self.unsettled.extend((state == State::Blocked).then_some(tid));
         let has_woken = std::mem::replace(&mut thread.ledger.state, state) == State::Blocked && state != State::Blocked;
         if let Some(process) = self.processes.get_mut(&thread.pid) {
             process.recent.retain(|recent| recent.0 != tid);

@@ -23,7 +23,7 @@ use crate::destination::Growing;
 use crate::given::{self, Word};
 use crate::wrapper;
 
-const STEP: Duration = Duration::from_millis(200);
+const STEP: Duration = Duration::from_millis(350);
 
 #[derive(clap::Args)]
 #[command(
