@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
-use analysis::slow::Steps;
-use analysis::why::{Diagnosis, Unhindered, Verdict};
+use analysis::motion::Advance;
+use analysis::slow::{Kind, Slowness, Steps};
+use analysis::why::{Cause, Diagnosis, Unhindered, Verdict};
 use capture::dump::{Dumper, Options, Target};
 use capture::sampler::{self, Sampler, Targets};
 use model::profile::{ALL_TIME, Profile};
@@ -29,8 +30,10 @@ pub fn watch(options: Options, targets: &[Target]) -> Snapshot {
     // One host's part of a job may be `unknown` for want of the rest.
     let moves = diagnosis.verdict == Verdict::Progressing
         || (diagnosis.verdict == Verdict::Unknown && diagnosis.unhindered == Unhindered::Moves);
+    // A short watch that ends in `unknown` says to try a longer one, so only `idle` has to be checked after it.
+    let is_in_doubt = may_move_unseen(&diagnosis) && (beside.is_some() || diagnosis.verdict == Verdict::Idle);
     drop(diagnosis);
-    if !moves {
+    if !moves && !is_in_doubt {
         return snapshot;
     }
     let after = || {
@@ -40,10 +43,24 @@ pub fn watch(options: Options, targets: &[Target]) -> Snapshot {
     let outcome = beside.and_then(|sampling| sampling.end().outcome(deadline)).or_else(after);
     match (outcome, snapshot.processes.first_mut()) {
         (Some(Ok(bytes)), Some(first)) => recording::enclose(first, &bytes),
-        (Some(Err(error)), Some(first)) => first.notices.push(format!("bottlenecks were not looked for: {error}")),
+        (Some(Err(error)), Some(first)) if moves => {
+            first.notices.push(format!("bottlenecks were not looked for: {error}"))
+        }
         _ => {}
     }
     snapshot
+}
+
+/// Whether the verdict may only mean that every look fell in one of many waits.
+fn may_move_unseen(diagnosis: &Diagnosis) -> bool {
+    let mut doubts = diagnosis.findings.iter().filter(|finding| finding.verdict == Verdict::Unknown).peekable();
+    match diagnosis.verdict {
+        Verdict::Idle => diagnosis.graph.advance() == Advance::Faint,
+        Verdict::Unknown if diagnosis.graph.snapshot.failures.is_empty() && doubts.peek().is_some() => {
+            doubts.all(|finding| matches!(finding.cause, Cause::Busy | Cause::Creeping))
+        }
+        _ => false,
+    }
 }
 
 /// A thread that samples. Nothing waits for it unless the job moves.
@@ -76,7 +93,8 @@ impl Sampling {
             {}
             sampler.finish()?;
             // Before the events are closed, which takes a while.
-            Ok(_ = sender.send(Ok(std::mem::take(sampler.output()))))
+            let _ = sender.send(Ok(std::mem::take(sampler.output())));
+            Ok(())
         };
         let run = move || sample().unwrap_or_else(|error| _ = failures.send(Err(error)));
         let _ = std::thread::Builder::new().name("sampler".into()).spawn(run);
@@ -126,7 +144,8 @@ pub fn snapshot_of(bytes: &[u8]) -> anyhow::Result<Snapshot> {
 pub fn diagnose(snapshot: &Snapshot) -> Diagnosis<'_> {
     let mut diagnosis = analysis::why::diagnose(runtimes::explain(snapshot));
     let is_recording = snapshot.processes.iter().all(|process| process.threads.is_empty());
-    if diagnosis.verdict != Verdict::Progressing && !is_recording {
+    let is_in_doubt = diagnosis.verdict != Verdict::Progressing && !is_recording;
+    if is_in_doubt && !may_move_unseen(&diagnosis) {
         return diagnosis;
     }
     let Some(profile) = enclosed_profile(snapshot) else { return diagnosis };
@@ -141,7 +160,16 @@ pub fn diagnose(snapshot: &Snapshot) -> Diagnosis<'_> {
         slow.notices.extend(profile.quality.notices.iter().cloned());
         slow
     });
-    if is_recording && let Some(slow) = &diagnosis.slow {
+    if is_in_doubt {
+        let is_contended = |slow: &Slowness| {
+            slow.bottlenecks.iter().any(|it| matches!(it.kind, Kind::Lock | Kind::Gil | Kind::Straggler))
+        };
+        diagnosis.slow.take_if(|slow| !slow.has_passage || !is_contended(slow));
+        if diagnosis.slow.is_some() {
+            (diagnosis.verdict, diagnosis.rule) = (Verdict::Progressing, "waits-end");
+            diagnosis.findings.clear();
+        }
+    } else if is_recording && let Some(slow) = &diagnosis.slow {
         // Samples do not tell a spin or a retry from work, but without any the job has certainly not been seen to move.
         (diagnosis.verdict, diagnosis.rule) = if slow.has_run {
             (Verdict::Progressing, "recorded-running")

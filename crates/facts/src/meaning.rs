@@ -40,6 +40,8 @@ pub enum Purport {
     Spin,
     /// The rest matter only while the thread is blocked.
     Lock,
+    /// For a condition or an event.
+    Signal,
     Batch,
     Take,
     Put,

@@ -1,7 +1,7 @@
-"""An event loop awaits a server outside the job.
+r"""An event loop awaits a server outside the job.
 
 bottleneck: network
-says: 127\.0\.0\.1:\d+
+says: 127\.0\.0\.1:\d+ in .*fetch_row
 """
 import asyncio
 import socket
@@ -19,11 +19,15 @@ def serve():
         client.sendall(b"row")
 
 
+async def fetch_row(reader, writer):
+    writer.write(b"key")
+    return await reader.read(100)
+
+
 async def main():
     reader, writer = await asyncio.open_connection(*listener.getsockname())
     for _ in steps():
-        writer.write(b"key")
-        await reader.read(100)
+        await fetch_row(reader, writer)
         burn(0.01)
 
 

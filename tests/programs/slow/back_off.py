@@ -1,4 +1,4 @@
-"""A client backs off for 40 ms in each step, beside a heartbeat that sleeps too.
+r"""A client backs off for 40 ms in each step, beside a heartbeat that sleeps too.
 
 bottleneck: sleep
 says: back_off \(

@@ -1,4 +1,4 @@
-"""Each step opens a connection to a server outside the job, which takes 50 ms to answer.
+r"""Each step opens a connection to a server outside the job, which takes 50 ms to answer.
 
 bottleneck: network
 says: 127\.0\.0\.1:\d+

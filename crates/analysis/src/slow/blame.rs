@@ -6,13 +6,13 @@ use model::Name;
 use model::profile::ThreadId;
 use rustc_hash::FxHashSet;
 
-use super::bottleneck::{Bottleneck, Cause, Kind};
+use super::bottleneck::{Bottleneck, Cause, Kind, Spot};
 use super::cast::{Cast, Part, summed};
 use super::cost::{Behind, Item, total};
 use super::moments::Moments;
 use super::spot;
 use super::states::State;
-use super::suppliers::{busy_parts, wakers};
+use super::suppliers::{Finder, busy_parts, wakers};
 
 /// `items` are all of one kind. Nothing if there are none.
 pub fn bottleneck(cast: &Cast, moments: &Moments, kind: Kind, items: &[&Item]) -> Option<Bottleneck> {
@@ -59,19 +59,39 @@ pub fn bottleneck(cast: &Cast, moments: &Moments, kind: Kind, items: &[&Item]) -
     };
     let is_inferred = is_inferred && (waiter.is_some() || kind == Kind::Network);
     let object = object.filter(|_| !matches!(cause, Cause::Loader) && kind != Kind::Compute);
-    Some(Bottleneck { kind, share: total(items.iter().copied()), blamed, waiter, object, is_inferred, cause })
+    let (share, beyond) = (total(items.iter().copied()), beyond(cast, moments, &blamed, &causers));
+    Some(Bottleneck { kind, share, blamed, waiter, beyond, object, is_inferred, cause })
+}
+
+/// Whom the blamed wait for in their turn, if that is what they mostly do, and whether that had to be deduced.
+fn beyond(cast: &Cast, moments: &Moments, blamed: &Spot, causers: &[Part]) -> Option<(Spot, bool)> {
+    let kind = blamed.doing.as_ref()?.0;
+    let waits: Vec<_> =
+        causers.iter().copied().filter(|it| spot::kind_of(cast.state(it.stack)) == Some(kind)).collect();
+    let heaviest = waits.iter().max_by(|a, b| a.weight.total_cmp(&b.weight))?;
+    let (parts, is_inferred) = match kind {
+        Kind::Lock | Kind::Gil => holders(cast, moments, cast.state(heaviest.stack), &waits),
+        Kind::Input => {
+            let suppliers = Finder::new(cast).of(heaviest.thread, heaviest.stack);
+            (suppliers.threads.iter().flat_map(|&id| busy_parts(cast, id)).collect(), suppliers.is_inferred)
+        }
+        _ => return None,
+    };
+    Some((spot::of(cast, &parts)?, is_inferred))
 }
 
 /// The one that has most of the time, or the folder of many files.
 fn object(cast: &Cast, parts: &[Part]) -> Option<Name> {
     let objects = summed(parts.iter().filter_map(|part| Some((cast.object(part.stack)?, part.weight))));
     let (first, weight) = objects.first()?;
-    if *weight >= objects.iter().map(|object| object.1).sum::<f64>() / 2.0 {
+    let half = objects.iter().map(|object| object.1).sum::<f64>() / 2.0;
+    if *weight >= half {
         return Some(first.clone());
     }
-    let mut folders = first.rmatch_indices('/').map(|(at, _)| &first[..=at]).filter(|folder| folder.len() > 1);
-    let folder = folders.find(|folder| objects.iter().all(|object| object.0.starts_with(folder)))?;
-    Some(format!("{folder}*").into())
+    let within = |folder: &str| objects.iter().filter(|it| it.0.starts_with(folder)).map(|it| it.1).sum::<f64>();
+    let path = &objects.iter().find(|object| object.0.starts_with('/'))?.0;
+    let mut folders = path.rmatch_indices('/').map(|(at, _)| &path[..=at]).filter(|folder| folder.len() > 1);
+    folders.find(|folder| within(folder) >= half).map(|folder| format!("{folder}*").into())
 }
 
 /// What the lock's holders were doing when they were seen to hold it, and whether that had to be deduced.

@@ -41,6 +41,8 @@ pub struct Slowness {
     pub saturated: f64,
     /// Some thread was seen to run or to wake.
     pub has_run: bool,
+    /// Threads kept getting past a lock, a barrier or the GIL.
+    pub has_passage: bool,
     pub has_processes: bool,
     pub has_hosts: bool,
     /// What limited the sampling, in words for the user.
@@ -74,6 +76,8 @@ pub struct Bottleneck {
     pub blamed: Spot,
     /// Who waits for the blamed, and where. Absent if they suffer it themselves.
     pub waiter: Option<Spot>,
+    /// Whom the blamed waits for in its turn, and whether that was deduced.
+    pub beyond: Option<(Spot, bool)>,
     /// The lock, queue, file, peer or kernel.
     pub object: Option<Name>,
     /// Nothing records whom the wait is for, so the blamed was deduced.
@@ -98,6 +102,8 @@ pub struct Spot {
     /// The one with most of that time.
     pub who: Who,
     pub threads: usize,
+    /// Each of them is the first thread of a process.
+    pub are_processes: bool,
     /// The heaviest stack there, innermost first.
     pub frames: Vec<Location>,
     /// The last few of the user's own calls that lead there, innermost first.
@@ -106,6 +112,8 @@ pub struct Spot {
     pub lines: Vec<(Location, f64)>,
     /// What most of that time is, and on which file or peer.
     pub doing: Option<(Kind, Option<Name>)>,
+    /// Most of it is spent waiting for work or for clients.
+    pub is_idle: bool,
 }
 
 /// The evidence that only some kinds have.

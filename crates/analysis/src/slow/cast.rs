@@ -209,6 +209,15 @@ impl<'a> Cast<'a> {
         }
     }
 
+    /// Whether a first thread spends its time in the function that another of its process was started for.
+    pub fn runs_entry_of(&self, main: ThreadId, other: ThreadId) -> bool {
+        let (stacks, entry) = (&self.profile.stacks, self.profile.thread(other).entry.as_ref());
+        let is_in = |part: &Part| stacks.frames(part.stack).any(|id| Some(&stacks.location(id).name) == entry);
+        self.is_main(main)
+            && self.family(main) == self.family(other)
+            && self.member(main).parts.first().is_some_and(is_in)
+    }
+
     /// Three standard errors of a share, were the samples independent.
     pub fn noise(&self, share: f64) -> f64 {
         let share = share.clamp(0.0, 1.0);

@@ -16,6 +16,8 @@ use super::team;
 const DEEPEST: usize = 24;
 /// A thread that does less than this between its waits only coordinates the others.
 const COORDINATES: f64 = 0.02;
+/// One that waits longer for the GIL would do more if it could. A loop that sleeps for 10 ms waits a third of its time.
+const KEPT_FROM_GIL: f64 = 0.4;
 /// The others must do this much for a first thread that sleeps or listens to count as standing by.
 const CARRIES_JOB: f64 = 0.05;
 /// A thread that waits this much for another is the one by whose pace the two go.
@@ -109,7 +111,7 @@ impl<'a> Flow<'a> {
         let (cast, member) = (self.cast, self.cast.member(id));
         // Any thread queues for a processor and for the GIL when it wakes.
         let own_work = member.work() - member.share(State::Queued) - member.share(State::Gil);
-        let coordinates = !member.is_lively || own_work < COORDINATES;
+        let coordinates = !member.is_lively || (own_work < COORDINATES && member.share(State::Gil) < KEPT_FROM_GIL);
         let mut carriers = if coordinates && cast.is_main(id) { self.dependants(id) } else { Vec::new() };
         if carriers.iter().all(|&it| self.heft(it) < CARRIES_JOB) {
             carriers.clear();

@@ -11,6 +11,7 @@ mod crowding;
 mod flow;
 mod lateness;
 mod moments;
+mod passage;
 mod ranking;
 #[cfg(test)]
 mod scene;

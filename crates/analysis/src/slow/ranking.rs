@@ -13,6 +13,7 @@ use super::cost::{Behind, Cost, Item, total};
 use super::crowding::{self, microseconds};
 use super::flow::Flow;
 use super::moments::Moments;
+use super::passage;
 use super::spot::kind_of;
 use super::states::{Meanings, State};
 
@@ -47,9 +48,13 @@ pub fn analyse(profile: &Profile, meanings: Meanings) -> Option<Slowness> {
         unexplained: unmet + total(&ledger.take(|item| kind_of(item.state).is_none())),
         has_processes: cast.threads.iter().filter(|threads| !threads.is_empty()).count() > 1,
         has_run: cast.all().any(|id| cast.member(id).is_lively),
+        has_passage: passage::is_steady(&cast, &moments),
         has_hosts: hosts.len() > 1,
         ..Slowness::default()
     };
+    if profile.quality.has_bare_waits {
+        slow.notices.push("this recording is of version 1, which names no holders, producers, peers or quotas".into());
+    }
     if !slow.has_run {
         return Some(slow);
     } else if unmet >= LEAST {
@@ -62,6 +67,9 @@ pub fn analyse(profile: &Profile, meanings: Meanings) -> Option<Slowness> {
     ledger.add_waits();
     let rest = blame::bottleneck(&cast, &moments, Kind::Compute, &Vec::from_iter(&computing));
 
+    // Workers that take turns at one source of work wait for that, and not for its lock.
+    let is_for_work = |it: &mut Bottleneck| it.kind == Kind::Lock && it.waiter.is_some() && it.blamed.is_idle;
+    slow.idle += ledger.found.extract_if(.., is_for_work).map(|it| it.share).sum::<f64>();
     slow.bottlenecks = ledger.found;
     slow.bottlenecks.sort_by(|a, b| b.share.total_cmp(&a.share));
     slow.rest = rest.filter(|rest| rest.share >= LEAST / 2.0);

@@ -18,6 +18,7 @@ pub struct Scene(pub Profile);
 fn meaning(location: &Location) -> Option<Meaning> {
     Some(match &*location.name {
         "meet" => Meaning::Call(Purport::Collective),
+        "barrier" => Meaning::Call(Purport::Barrier),
         "sync" => Meaning::Call(Purport::DeviceWait),
         "take" => Meaning::Call(Purport::Take),
         "results" => Meaning::Call(Purport::Results),
@@ -28,7 +29,7 @@ fn meaning(location: &Location) -> Option<Meaning> {
         "sleep" => Meaning::Rest(Rest::Sleep),
         "child" => Meaning::Rest(Rest::Child),
         "listen" => Meaning::Rest(Rest::Listening),
-        "parked" | "lock" | "join" => Meaning::Rest(Rest::Parked),
+        "parked" | "lock" | "gil" | "join" => Meaning::Rest(Rest::Parked),
         "strange" | "pipe" | "server" => Meaning::Rest(Rest::Unknown),
         _ => return None,
     })
@@ -39,6 +40,7 @@ fn location(text: &str) -> Location {
     let (name, other) = text.split_once('=').map_or((text, None), |(name, id)| (name, id.parse().ok()));
     let awaiting = match name {
         "lock" => Some(Awaiting { thread: other, ..Awaiting::new(On::Lock) }),
+        "gil" => Some(Awaiting { thread: other, ..Awaiting::new(On::Gil) }),
         "join" => Some(Awaiting { thread: other, ..Awaiting::new(On::Thread) }),
         "pipe" => Some(Awaiting { processes: Vec::from_iter(other), ..Awaiting::new(On::Data) }),
         "server" => Some(Awaiting { name: other.map(|id| id.to_string().into()), ..Awaiting::new(On::Server) }),
@@ -81,6 +83,12 @@ impl Scene {
         for (tick, &stack) in (1..=TICKS).zip(stacks.iter().cycle()) {
             self.0.add(Sample { time_us: tick * TICK_US, weight: 1, thread, stack });
         }
+        self
+    }
+
+    /// Every thread but the first was started for this function.
+    pub fn entered_at(mut self, function: &str) -> Self {
+        self.0.threads.iter_mut().skip(1).for_each(|thread| thread.entry = Some(function.into()));
         self
     }
 

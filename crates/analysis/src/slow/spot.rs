@@ -49,12 +49,15 @@ pub fn of(cast: &Cast, parts: &[Part]) -> Option<Spot> {
         summed(parts.iter().filter_map(|part| Some((cast.states.calls(path_of(part)).next()?, part.weight / total))));
     let lines =
         lines.into_iter().take(LINES_SHOWN).enumerate().filter(|(place, line)| *place == 0 || line.1 >= LEAST_LINE);
+    let many = || threads.iter().take_while(|thread| thread.1 >= threads[0].1 / 5.0);
     Some(Spot {
         who: who(cast, threads[0].0),
-        threads: threads.iter().take_while(|thread| thread.1 >= threads[0].1 / 5.0).count(),
+        threads: many().count(),
+        are_processes: many().all(|thread| cast.is_main(thread.0)),
         frames: stacks.frames(stack).take(MOST_FRAMES).map(|id| stacks.location(id).clone()).collect(),
         path: cast.states.calls(path).take(CALLS_SHOWN).map(|id| stacks.location(id).clone()).collect(),
         lines: lines.map(|(_, (id, part))| (stacks.location(id).clone(), part)).collect(),
+        is_idle: cast.state(stack) == State::Idle,
         doing: doing.map(|kind| (kind, cast.object(stack))),
     })
 }

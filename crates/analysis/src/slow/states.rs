@@ -60,8 +60,9 @@ pub struct Digest {
     pub is_loading: bool,
     is_between_tasks: bool,
     call: Option<Purport>,
-    /// Among the paths: the program's own interpreted frames, those of packages, and its native frames.
-    paths: [StackId; 3],
+    /// Among the paths: the program's own interpreted frames, those of packages, its native frames, and those of the
+    /// interpreter's standard library.
+    paths: [StackId; 4],
 }
 
 impl Digest {
@@ -133,6 +134,7 @@ impl Digest {
             (Some(Purport::Take), ..) | (_, On::Data, _) => State::Data,
             (Some(Purport::Put), ..) | (_, On::Room, _) => State::Room,
             (Some(Purport::Join), _, Rest::Parked) | (_, On::Thread, _) => State::Join,
+            (Some(Purport::Signal), _, Rest::Parked) => State::Signal,
             (Some(Purport::Lock), _, Rest::Parked) | (_, On::Lock, _) => State::Lock,
             (_, On::Server, _) => State::Server,
             (_, On::Client, _) | (.., Rest::Listening) => State::Idle,
@@ -163,6 +165,7 @@ impl States {
                 (Kind::Python, None) => 0,
                 (Kind::Python, Some(Meaning::Package)) => 1,
                 (Kind::Native, None) => 2,
+                (Kind::Python, _) => 3,
                 _ => return digest,
             };
             digest.paths[tier] = paths.call(digest.paths[tier], id);

@@ -18,6 +18,8 @@ const MEETS: f64 = 0.02;
 /// Even ranks differ by this much, by caches and by the order in which they are woken.
 const LEAST_LEAD: f64 = 0.12;
 const LEAST_CHANGING: f64 = 0.15;
+/// Of threads that were started for different things and meet at one barrier.
+const MOST_KINDS: usize = 64;
 
 fn meeting_share(cast: &Cast, id: ThreadId) -> f64 {
     [State::Collective, State::Barrier, State::Device].iter().map(|&state| cast.member(id).share(state)).sum()
@@ -52,11 +54,20 @@ pub fn meet(cast: &Cast, ranks: &[ThreadId]) -> bool {
 
 /// Those of the group that meet at a barrier, and whom they meet.
 pub fn around(cast: &Cast, group: &[ThreadId]) -> Vec<ThreadId> {
-    let waits = |id: ThreadId, state| cast.member(id).share(state) >= MEETS;
-    let Some(&first) = group.iter().find(|&&id| waits(id, State::Barrier)) else { return Vec::new() };
-    let is_fellow = |id: ThreadId| {
-        cast.are_alike(id, first) || (cast.family(id) == cast.family(first) && waits(id, State::Barrier))
+    let waits = |id: &ThreadId| cast.member(*id).share(State::Barrier) >= MEETS;
+    let waiters_beside = |id: ThreadId| cast.threads[cast.family(id)].iter().copied().filter(waits);
+    // The last to come never waits, so it is known by running what the others run.
+    let is_last = |&id: &ThreadId| cast.is_main(id) && waiters_beside(id).any(|other| cast.runs_entry_of(id, other));
+    let Some(first) = group.iter().copied().find(waits).or_else(|| group.iter().copied().find(is_last)) else {
+        return Vec::new();
     };
+    let mut kinds = vec![first];
+    for id in cast.tree(cast.family(first)).into_iter().flat_map(|it| &cast.threads[it]).copied().filter(waits) {
+        if kinds.len() < MOST_KINDS && !kinds.iter().any(|&known| cast.are_alike(id, known)) {
+            kinds.push(id);
+        }
+    }
+    let is_fellow = |id| kinds.iter().any(|&it| id == it || cast.are_alike(id, it) || cast.runs_entry_of(id, it));
     cast.all().filter(|&id| id == first || (cast.member(id).is_programs() && is_fellow(id))).collect()
 }
 
@@ -134,8 +145,9 @@ fn settle(cast: &Cast, team: &[ThreadId], mut cost: Cost, together: f64) -> Cost
     let network = ((together - working) / open.max(f64::MIN_POSITIVE)).clamp(0.0, 1.0);
     for index in 0..cost.len() {
         if is_open(&cost[index]) {
-            let network = if cost[index].state == State::Collective { network } else { 0.0 };
-            cost.push(Item { behind: Behind::Communication, ..cost[index].scaled(network) });
+            // A barrier that all are at is short of someone who is not known to be of the team.
+            let behind = if cost[index].state == State::Collective { Behind::Communication } else { Behind::Nobody };
+            cost.push(Item { behind, ..cost[index].scaled(network) });
             cost[index] = Item::new(cost[index].part, State::Computes).scaled(1.0 - network);
         }
     }

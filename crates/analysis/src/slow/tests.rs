@@ -28,6 +28,33 @@ fn a_first_thread_that_only_sleeps_or_listens_stands_by() {
 }
 
 #[test]
+fn a_first_thread_that_is_kept_from_the_gil_does_not_stand_by() {
+    let verdict = |cycle| Scene::job(cycle).thread(2, "hog 1").woken(1, &[]).verdict();
+    assert_eq!(verdict("serve;sleep 1, serve;gil=2 9"), "Gil 90 2 hog, Sleep 10 1 serve");
+    assert_eq!(verdict("main;sleep 9, main;gil=2 1"), "Compute 100 2 hog");
+}
+
+#[test]
+fn the_last_at_a_barrier_is_found_though_it_never_waits_there() {
+    let (early, late) = ("step 2, step;barrier;parked 8", "step 2, step;sort 8");
+    let verdict = |first, second| Scene::job(first).thread(2, second).thread(3, early).entered_at("step").verdict();
+    assert_eq!([verdict(early, late), verdict(late, early)], ["Straggler 80 2 sort", "Straggler 80 1 sort"]);
+}
+
+#[test]
+fn a_barrier_that_all_known_members_wait_at_is_not_computing() {
+    let early = "step 2, step;barrier;parked 8";
+    assert!(Scene::job(early).thread(2, early).slowness().unexplained > 0.75);
+}
+
+#[test]
+fn a_straggler_that_waits_for_its_own_input_is_followed_to_the_producer() {
+    let scene = Scene::ranks(&["train 2, s;meet;parked 8", "train 2, next;pipe=20 8"]).process(20, 11, None, "unzip 1");
+    assert_eq!(scene.verdict(), "Straggler 80 11 next");
+    assert_eq!(scene.slowness().bottlenecks[0].beyond.as_ref().unwrap().0.who.pid, 20);
+}
+
+#[test]
 fn a_pools_idle_workers_do_not_dilute_it() {
     let scene = Scene::job("main;results;parked 1").thread(2, "pool;parked 1").thread(3, "pool;task 5, pool;parked 5");
     assert_eq!(scene.verdict(), "Compute 100 3 task");
@@ -45,6 +72,20 @@ fn a_lock_without_a_known_holder_is_put_down_to_its_other_users_as_a_guess() {
     let scene = Scene::job("get;lock 6, work 4").thread(2, "put 6, put;lock 4");
     assert_eq!(scene.verdict(), "Lock 60 2 put");
     assert!(scene.slowness().bottlenecks[0].is_inferred);
+}
+
+#[test]
+fn a_lock_whose_holder_waits_for_clients_is_no_bottleneck() {
+    let scene = Scene::job("turn;lock=2 9, serve 1").thread(2, "turn;listen 9, serve 1");
+    assert!(scene.verdict() == "Compute 10 1 serve" && scene.slowness().idle > 0.85, "{:?}", scene.slowness());
+}
+
+#[test]
+fn only_a_wait_that_is_got_past_shows_that_the_job_moves() {
+    let moves = |cycle| Scene::job(cycle).thread(2, "hog 1").slowness().has_passage;
+    assert!(moves("save;lock=2 9, save;sleep 1") && moves("read;gil=2 5, write;gil=2 5"));
+    assert!(!moves("save;lock=2 1") && !moves("poll;sleep 1, poll;gil=2 9") && !moves("poll 1, poll;gil=2 9"));
+    assert!(!moves("save;lock=2 1, work 1, save;lock=2 1, work 1, save;lock=2 1, work 1, save;lock=2 994"));
 }
 
 #[test]

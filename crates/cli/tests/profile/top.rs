@@ -54,6 +54,18 @@ fn top_shows_functions_calls_and_threads_and_gives_the_terminal_back() {
 }
 
 #[test]
+fn top_in_wall_mode_is_headed_by_the_bottlenecks() {
+    if lacks_program("tmux") {
+        return;
+    }
+    let scratch = Scratch::new();
+    let job = Target::ready(Command::new("python3").arg("-B").arg(repository("tests/programs/slow/back_off.py")));
+    let terminal = Terminal::running(&scratch, &format!("'{BINARY}' top --mode wall {}", job.pid()));
+    let screen = terminal.wait_for("% sleep: the main thread sleeps in");
+    assert!(screen.contains("Slow: ") && screen.contains("back_off (back_off.py:"), "{screen}");
+}
+
+#[test]
 fn record_shows_progress_until_ctrl_c() {
     if lacks_program("tmux") {
         return;

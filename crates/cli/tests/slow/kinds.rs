@@ -18,9 +18,13 @@ macro_rules! cases {
 cases! {
     |name| Some(Case::start(name));
     a_back_off: "back_off.py",
+    a_back_off_in_an_event_loop: "awaited_back_off.py",
     a_hogged_gil: "gil_hog.py",
+    a_gil_that_native_code_keeps: "gil_in_native_code.py",
+    a_lock_between_processes: "process_lock.py",
     a_lock_of_pythons: "python_lock.py",
     a_mutex: "convoy.c",
+    a_mutex_among_threads_that_hardly_run: "light_convoy.c",
     a_producer_behind_a_queue: "queue_producer.py",
     a_producer_in_another_process: "process_producer.py",
     a_producer_behind_a_condition_variable: "condition.c",
@@ -29,6 +33,7 @@ cases! {
     a_server_that_an_event_loop_awaits: "awaited_store.py",
     two_at_once: "two_at_once.py",
     a_straggler_at_a_barrier: "barrier.py",
+    a_straggler_among_threads: "thread_barrier.c",
     too_many_threads: "many_threads.c",
     a_neighbour: "neighbour.py",
     one_computing_thread: "only_computes.py",
@@ -58,6 +63,7 @@ cases! {
     |name| Some(on(&tool("torch/bin/python"), name));
     a_straggler: "straggler.py",
     a_changing_straggler: "changing_straggler.py",
+    a_straggler_that_its_loader_starves: "starved_rank.py",
     a_starved_loader: "starved_loader.py",
 }
 

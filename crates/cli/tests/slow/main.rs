@@ -54,14 +54,14 @@ impl Case {
     /// Asks the live job, and the snapshot that it saves, which must agree.
     #[track_caller]
     fn check(&self) -> Value {
-        self.check_with(stallscope(&[]))
+        self.check_with(stallscope(&["why"]))
     }
 
     #[track_caller]
-    fn check_with(&self, mut stallscope_there: Command) -> Value {
+    fn check_with(&self, mut why: Command) -> Value {
         let file = self.scratch.path("job.snap");
-        let arguments = ["why", "--json", "--force", "--duration=3s", &self.target.pid(), "--save"];
-        let live = json(stallscope_there.args(arguments).arg(&file));
+        let arguments = ["--json", "--force", "--duration=3s", &self.target.pid(), "--save"];
+        let live = json(why.args(arguments).arg(&file));
         assert_eq!(live, json(stallscope(&["why", "--json"]).arg(&file)), "{}", self.name);
         let text = succeed(stallscope(&["why"]).arg(&file));
         assert_eq!(live["verdict"], "progressing", "{text}");
@@ -93,4 +93,10 @@ fn python(interpreter: &Path, name: &str) -> Command {
     let mut command = Command::new(interpreter);
     command.arg("-B").arg(program(name));
     command
+}
+
+#[track_caller]
+fn first_of<'a>(answer: &'a Value, kind: &str) -> &'a Value {
+    let found = answer["bottlenecks"].as_array().unwrap().iter().find(|found| found["kind"] == kind);
+    found.unwrap_or_else(|| panic!("no {kind}: {answer}"))
 }

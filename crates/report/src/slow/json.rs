@@ -25,6 +25,7 @@ struct Row {
     object: Option<Name>,
     evidence: &'static str,
     waiter: Option<Place>,
+    beyond: Option<Place>,
 }
 
 #[derive(Serialize)]
@@ -71,6 +72,7 @@ impl Fields {
             object: it.object.clone(),
             evidence: if it.is_inferred { "inferred" } else { "read" },
             waiter: it.waiter.as_ref().map(place),
+            beyond: it.beyond.as_ref().map(|beyond| place(&beyond.0)),
         };
         let steps = slow.steps.as_ref();
         let sampling = Sampling {

@@ -78,6 +78,14 @@ pub fn without_bottleneck(slow: &Slowness) -> String {
 
 /// Who causes it, where, and the evidence.
 pub fn sentence(slow: &Slowness, bottleneck: &Bottleneck) -> String {
+    let beyond = bottleneck.beyond.as_ref().map(|(spot, is_inferred)| {
+        let inferred = if *is_inferred { " (inferred)" } else { "" };
+        format!("; behind that{inferred}, {} {}", who(slow, &spot.who), activity(spot))
+    });
+    nearest_cause(slow, bottleneck) + &beyond.unwrap_or_default()
+}
+
+fn nearest_cause(slow: &Slowness, bottleneck: &Bottleneck) -> String {
     let Bottleneck { kind, blamed, waiter, object, cause, .. } = bottleneck;
     let at = place(blamed);
     let object = |otherwise: &str| object.as_deref().unwrap_or(otherwise).to_owned();
@@ -90,7 +98,7 @@ pub fn sentence(slow: &Slowness, bottleneck: &Bottleneck) -> String {
                 ..=1 => format!("its {role}{inferred}, {},", who(slow, &blamed.who)),
                 threads => format!("its {role}{inferred}, one of {threads},"),
             };
-            format!("{} for {what}{}; {cause} {}{at}", waits(waiter), site(waiter), doing(blamed))
+            format!("{} for {what}{}; {cause} {}", waits(waiter), site(waiter), activity(blamed))
         }
         None => format!("{} for {what}{at}; {unknown}", waits(blamed)),
     };
@@ -114,9 +122,9 @@ pub fn sentence(slow: &Slowness, bottleneck: &Bottleneck) -> String {
         (_, Cause::Collectives) => format!("all ranks are in collectives together, and none of them works{at}"),
         (_, Cause::Loader) if waiter.is_none() && blamed.doing.as_ref().is_some_and(|it| it.0 != Kind::Input) => {
             format!(
-                "{} its own batches, with no workers: it {}{at}",
+                "{} its own batches, with no workers: it {}",
                 subject(slow, blamed, "loads", "load"),
-                doing(blamed)
+                activity(blamed)
             )
         }
         (_, Cause::Loader) => blocked_by("a DataLoader".into(), "worker", "no worker was seen at work"),
@@ -238,18 +246,24 @@ fn subject(slow: &Slowness, spot: &Spot, one: &str, many: &str) -> String {
     match spot.threads {
         ..=1 => format!("{} {one}", who(slow, &spot.who)),
         ranks if spot.who.is_rank && spot.who.tid == spot.who.pid => format!("{ranks} ranks {many}"),
+        processes if spot.are_processes => format!("{processes} processes {many}"),
         threads => format!("{threads} threads {many}"),
     }
+}
+
+/// What they do, and where.
+fn activity(spot: &Spot) -> String {
+    let queues = matches!(spot.doing, Some((Kind::CpuQueue | Kind::Throttled, _)));
+    format!("{}{}{}", doing(spot), place(spot), if queues { ", and mostly queues for a processor" } else { "" })
 }
 
 fn doing(spot: &Spot) -> String {
     let Some((kind, object)) = &spot.doing else { return "is".into() };
     let object = |otherwise: &str| format!("waits for {}", object.as_deref().unwrap_or(otherwise));
     match kind {
-        Kind::Compute | Kind::GpuStarved => "computes".into(),
+        Kind::Compute | Kind::GpuStarved | Kind::CpuQueue | Kind::Throttled => "computes".into(),
         Kind::Sleep => "sleeps".into(),
         Kind::Gc => "collects garbage".into(),
-        Kind::CpuQueue | Kind::Throttled => "queues for a processor".into(),
         Kind::Paging => "takes page faults".into(),
         Kind::Gil => "waits for the GIL".into(),
         Kind::GpuWait => "waits for the GPU".into(),
@@ -266,28 +280,40 @@ fn differing(spot: &Spot) -> String {
     match &spot.doing {
         None | Some((Kind::Compute, _)) if spot.path.is_empty() => String::new(),
         None | Some((Kind::Compute, _)) => format!(",{}", place(spot)),
-        Some(_) => format!(": it {}{}", doing(spot), place(spot)),
+        Some(_) => format!(": it {}", activity(spot)),
     }
 }
 
 /// ` in load (data.py:9) > decode (data.py:31)`.
 fn place(spot: &Spot) -> String {
-    let calls: Vec<_> = spot.path.iter().rev().map(label).collect();
+    let mut calls: Vec<_> = spot.path.iter().rev().map(shown).collect();
+    calls.dedup();
     if calls.is_empty() { String::new() } else { format!(" in {}", calls.join(" > ")) }
 }
 
+/// Of a function without a name, only its binary tells anything.
+fn shown(frame: &Location) -> String {
+    let is_unnamed = |module: &&str| frame.name.strip_prefix(*module).is_some_and(|rest| rest.starts_with("+0x"));
+    frame.module.as_deref().filter(is_unnamed).map_or_else(|| label(frame), String::from)
+}
+
 fn site(spot: &Spot) -> String {
-    spot.path.first().map(|frame| format!(" in {}", label(frame))).unwrap_or_default()
+    spot.path.first().map(|frame| format!(" in {}", shown(frame))).unwrap_or_default()
 }
 
 fn hottest(spot: &Spot) -> String {
     let line = |(frame, part): &(Location, f64)| format!("{} {}", label(frame), percent(*part));
     match &spot.lines[..] {
+        [only] if only.1 < 0.5 => format!(" in many places, most in {}", line(only)),
         [] | [_] => place(spot),
         lines => format!(", most in {}", lines.iter().map(line).collect::<Vec<_>>().join(", ")),
     }
 }
 
 fn label(frame: &Location) -> String {
-    crate::profile::words::shortened(&frame.label(), LONGEST_NAME).to_string()
+    let name = crate::profile::words::shortened(&frame.label(), LONGEST_NAME).to_string();
+    match (frame.file.as_deref().and_then(|path| path.rsplit('/').next()), frame.line) {
+        (Some(file), Some(line)) if frame.kind == model::profile::Kind::Native => format!("{name} ({file}:{line})"),
+        _ => name,
+    }
 }

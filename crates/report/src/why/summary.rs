@@ -44,6 +44,15 @@ impl Narrator<'_, '_> {
         let (nodes, span) = (&self.diagnosis.graph.nodes, span.unwrap_or_default());
         match self.diagnosis.unhindered {
             Unhindered::Moves => match nodes.iter().filter(|node| node.is_busy()).count() {
+                0 if self
+                    .diagnosis
+                    .slow
+                    .as_ref()
+                    .and_then(|it| it.bottlenecks.first())
+                    .is_some_and(|it| it.share > 0.5) =>
+                {
+                    "the job computes in threads or processes that come and go, and nobody is held up".into()
+                }
                 0 => "the job moves on with little processor time, and nobody is held up".into(),
                 busy => {
                     let (all, verb) = (count(self.threads(), "thread"), if busy == 1 { "is" } else { "are" });

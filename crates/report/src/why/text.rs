@@ -85,7 +85,9 @@ fn limits(diagnosis: &Diagnosis, out: &mut dyn Write) -> io::Result<()> {
 fn tally(narrator: &Narrator, shown: &FxHashSet<Id>, all: bool, out: &mut dyn Write) -> io::Result<()> {
     let graph = &narrator.diagnosis.graph;
     let (processes, threads) = (&graph.snapshot.processes, &graph.nodes[..narrator.threads()]);
-    if processes.iter().all(|process| !process.was_read()) {
+    if let Some(slow) = narrator.diagnosis.slow.as_ref().filter(|_| threads.is_empty()) {
+        return writeln!(out, "{FAINT}Read a recording of {}.{FAINT:#}", crate::terminal::duration(slow.sampled));
+    } else if processes.iter().all(|process| !process.was_read()) {
         return writeln!(out, "{FAINT}Read the dumps of {}.{FAINT:#}", count(processes.len(), "rank"));
     }
     let pauses = dump::pauses(threads.iter().map(|node| node.actor.thread));

@@ -8,7 +8,10 @@ use model::python::{COLLECTING, is_standard_library};
 const COLLECTOR: [&str; 7] =
     ["collect", "collect_with_callback", "gc_collect", "gc_collect_main", "_PyGC_Collect", "PyGC_Collect", "_Py_RunGC"];
 
-const FUNCTIONS: [(&str, &[&str], Meaning); 23] = [
+/// The standard library's extension modules that threads block in. Some builds have them inside the interpreter.
+const EXTENSIONS: [&str; 7] = ["_asyncio", "_posixsubprocess", "_queue", "_socket", "_ssl", "fcntl", "select"];
+
+const FUNCTIONS: [(&str, &[&str], Meaning); 24] = [
     ("/threading.py", &["join", "_shutdown"], Meaning::Call(Purport::Join)),
     ("/threading.py", &["_wait", "_enter"], Meaning::Call(Purport::Barrier)),
     ("/threading.py", &["acquire", "__enter__", "_acquire_restore"], Meaning::Call(Purport::Lock)),
@@ -19,6 +22,7 @@ const FUNCTIONS: [(&str, &[&str], Meaning); 23] = [
     ("/subprocess.py", &["wait", "communicate"], Meaning::Call(Purport::Reap)),
     ("/multiprocessing/process.py", &["join"], Meaning::Call(Purport::Reap)),
     ("/multiprocessing/synchronize.py", &["__enter__"], Meaning::Call(Purport::Lock)),
+    ("/multiprocessing/synchronize.py", &["wait", "wait_for"], Meaning::Call(Purport::Signal)),
     ("/multiprocessing/queues.py", &["get"], Meaning::Call(Purport::Take)),
     ("/multiprocessing/queues.py", &["put"], Meaning::Call(Purport::Put)),
     ("/multiprocessing/queues.py", &["join"], Meaning::Call(Purport::Reap)),
@@ -40,6 +44,11 @@ pub fn meaning(location: &Location) -> Option<Meaning> {
     } else if location.kind != Kind::Python {
         let module = location.module.as_deref()?;
         let function = location.name.split('.').next().unwrap_or_default();
+        match module.split_once(".cpython-").map(|parts| parts.0) {
+            Some("_multiprocessing") => return Some(Meaning::Call(Purport::Lock)),
+            Some(extension) if EXTENSIONS.contains(&extension) => return Some(Meaning::Plumbing),
+            _ => {}
+        }
         return match module.trim_start_matches("lib").starts_with("python") {
             true if COLLECTOR.contains(&function) => Some(Meaning::Call(Purport::Collector)),
             is_interpreter => is_interpreter.then_some(Meaning::Plumbing),
