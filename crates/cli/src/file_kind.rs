@@ -67,8 +67,8 @@ impl FileKind {
             _ if start.starts_with(recording::MAGIC) || recording::MAGIC.starts_with(start) => Self::Recording,
             _ if start.starts_with(perf_data::MAGIC) => Self::PerfData,
             _ if is_failure_snapshot(start) => Self::GpuFailure,
-            // `e_type` is `ET_CORE`, in either byte order.
-            [0x7f, b'E', b'L', b'F', ..] if matches!(start.get(16..18), Some([4, 0] | [0, 4])) => Self::Core,
+            // `e_type` is `ET_CORE`, in either byte order. Nobody means a program that is cut off before that.
+            [0x7f, b'E', b'L', b'F', ..] if matches!(start.get(16..18), None | Some([4, 0] | [0, 4])) => Self::Core,
             [0x7f, b'E', b'L', b'F', ..] => Self::Program,
             [0x80, 2..=5, ..] => Self::Pickle,
             // A marshalled dictionary whose first key is a tuple of three.

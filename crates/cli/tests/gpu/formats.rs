@@ -78,7 +78,8 @@ fn calls_and_traces_come_as_json_and_a_trace_gzipped() {
     job.ask("launch 1 5");
     let parse = |line: &str| serde_json::from_str::<serde_json::Value>(line).unwrap();
     let summary = parse(tracer.stop().lines().next().unwrap());
-    assert_eq!([&summary["schema"], &summary["kernels"][0]["runs"]], [1, 5]);
+    let increment = list(&summary["kernels"]).iter().find(|kernel| kernel["name"] == "increment").unwrap();
+    assert_eq!([&summary["schema"], &increment["runs"]], [1, 5]);
     let text = log.stop();
     let calls = text.lines().filter(|line| line.starts_with('{')).map(parse);
     assert_eq!(
