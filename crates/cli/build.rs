@@ -1,13 +1,12 @@
-//! Compiles the probe into a shared library for the command to embed, since `cargo install` installs only programs.
+//! Compiles the preloaded libraries for the command to embed, since `cargo install` installs only programs.
 //!
-//! The library is linked against empty stand-ins for glibc. Its imports then carry no symbol versions, and it loads on
+//! Each is linked against empty stand-ins for glibc. Its imports then carry no symbol versions, and it loads on
 //! any glibc that has those functions, however new the one that it was built on.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-const TARGET: &str = "x86_64-unknown-linux-gnu";
 const GLIBC: [&str; 3] = ["libdl.so.2", "libpthread.so.0", "libc.so.6"];
 
 fn main() {
@@ -15,10 +14,6 @@ fn main() {
         println!("cargo::rerun-if-changed={source}");
     }
     let out = PathBuf::from(env::var_os("OUT_DIR").unwrap());
-    let library = out.join("libstallscope_probe.so");
-    if env::var("CARGO_CFG_TARGET_ARCH").unwrap() != "x86_64" {
-        return fs::write(library, "").unwrap();
-    }
     let empty = out.join("empty.rs");
     fs::write(&empty, "#![no_std] #[panic_handler] fn panic(_: &core::panic::PanicInfo) -> ! { loop {} }").unwrap();
     let mut arguments = vec!["--cfg=preload".to_owned(), "-Clink-arg=-Wl,--no-as-needed,-z,nodelete".to_owned()];
@@ -27,19 +22,21 @@ fn main() {
         compile(&empty, &stand_in, &[format!("-Clink-arg=-Wl,-soname,{name}")]);
         arguments.push(format!("-Clink-arg={}", stand_in.display()));
     }
-    compile(Path::new("../probe/src/lib.rs"), &library, &arguments);
+    compile(Path::new("../probe/src/lib.rs"), &out.join("libstallscope_probe.so"), &arguments);
+    compile(Path::new("../probe/src/readable.rs"), &out.join("libstallscope_readable.so"), &arguments);
 }
 
 fn compile(source: &Path, library: &Path, arguments: &[String]) {
+    let target = format!("{}-unknown-linux-gnu", env::var("CARGO_CFG_TARGET_ARCH").unwrap());
     let mut rustc = Command::new(env::var_os("RUSTC").unwrap());
     rustc.args(["--edition=2024", "--crate-type=cdylib", "--crate-name=stallscope_probe", "--cap-lints=allow"]);
     rustc.args(["-Copt-level=3", "-Clto", "-Ccodegen-units=1", "-Cpanic=abort", "-Cforce-unwind-tables"]);
-    rustc.args(["-Cstrip=debuginfo", "-Clink-arg=-nostdlib", "--target", TARGET]);
-    if env::var("TARGET").unwrap() == TARGET
+    rustc.args(["-Cstrip=debuginfo", "-Clink-arg=-nostdlib", "--target", &target]);
+    if env::var("TARGET").unwrap() == target
         && let Ok(linker) = env::var("RUSTC_LINKER")
     {
         rustc.arg(format!("-Clinker={linker}"));
     }
     let status = rustc.args(arguments).arg(source).arg("-o").arg(library).status().unwrap();
-    assert!(status.success(), "cannot compile the GPU probe; it needs Rust's {TARGET} target, even in a musl build");
+    assert!(status.success(), "cannot compile the GPU probe; it needs Rust's {target} target, even in a musl build");
 }

@@ -55,7 +55,15 @@ fn require(condition: bool, otherwise: impl Into<String>) -> Result<(), String> 
 fn checks(pid: u32) -> Vec<Check> {
     const AS_ROOT: &str = "Run with sudo, or with CAP_SYS_PTRACE (docker run --cap-add SYS_PTRACE).";
     let is_capable = host::has_capability(host::CAP_SYS_PTRACE);
-    let yama = host::setting("kernel/yama/ptrace_scope").unwrap_or("0".into());
+    let yama = host::ptrace_scope();
+    let (yamas_rule, yamas_cure) = match yama {
+        ..=1 => (
+            "only a process's ancestors",
+            format!("Start the job with `stallscope run --readable -- COMMAND`. For one that runs already: {AS_ROOT}"),
+        ),
+        2 => ("only root", AS_ROOT.into()),
+        _ => ("nobody", "Only a reboot lowers it. Core files and the gpu commands still work.".into()),
+    };
     let paranoia = host::setting("kernel/perf_event_paranoid").unwrap_or("absent".into());
     let direct = RemoteMemory::open(pid).and_then(|memory| match memory.is_direct() {
         true => Ok(()),
@@ -69,11 +77,11 @@ fn checks(pid: u32) -> Vec<Check> {
         check(
             "your own processes",
             require(
-                yama == "0" || (is_capable && yama != "3"),
-                format!("Yama allows only descendants, or none (kernel.yama.ptrace_scope is {yama})"),
+                yama == 0 || (is_capable && yama < 3),
+                format!("Yama allows {yamas_rule} (kernel.yama.ptrace_scope is {yama})"),
             ),
             "Yama's ptrace_scope does not stand in the way",
-            &format!("{AS_ROOT} Or, unless it is 3: sysctl kernel.yama.ptrace_scope=0"),
+            &yamas_cure,
         ),
         check("other users' processes", require(is_capable, "no CAP_SYS_PTRACE"), "CAP_SYS_PTRACE", AS_ROOT),
         check(
@@ -84,9 +92,9 @@ fn checks(pid: u32) -> Vec<Check> {
         ),
         check(
             "running threads (perf)",
-            perf::OneShot::arm(pid, 1).map_err(|error| format!("{error}; kernel.perf_event_paranoid is {paranoia}")),
+            perf::OneShot::arm(pid, 1),
             &format!("sampled with no pause (kernel.perf_event_paranoid is {paranoia})"),
-            "A running thread is paused to be read. Set kernel.perf_event_paranoid to 2 or less; in a container, allow perf_event_open (--cap-add PERFMON).",
+            "`why`, `dump` and `record` pause a running thread to read it, and say so. Set kernel.perf_event_paranoid to 2 or less; in a container, allow perf_event_open (--cap-add PERFMON).",
         ),
         check(
             "process_vm_readv",

@@ -16,6 +16,7 @@ mod man;
 mod opened;
 mod output;
 mod pause;
+mod preload;
 mod record;
 mod report;
 mod run;
@@ -57,7 +58,7 @@ enum Command {
     Report(report::Arguments),
     /// Show where the time goes, live
     Top(top::Arguments),
-    /// Start a program with the GPU probe loaded
+    /// Start a program with the GPU probe loaded, a watchdog, or readable by its user
     Run(run::Arguments),
     /// Ask the GPU probe in a running program
     #[command(subcommand)]

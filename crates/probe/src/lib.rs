@@ -9,9 +9,11 @@
 
 #[cfg(not(preload))]
 pub mod client;
-#[cfg(target_arch = "x86_64")]
 pub mod inside;
 pub mod os;
+#[cfg(not(preload))]
+#[doc(hidden)]
+pub mod readable;
 pub mod shared;
 
 #[cfg(preload)]

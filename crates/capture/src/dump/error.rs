@@ -77,9 +77,10 @@ fn explain(owner: Option<u32>, user: u32, is_capable: bool, yama: Option<&str>) 
         (_, Some("3")) => "Yama forbids it to everyone until a reboot (kernel.yama.ptrace_scope is 3)".into(),
         _ if is_capable => "in spite of CAP_SYS_PTRACE; a security module or a user namespace is in the way".into(),
         (Some(owner), _) if owner != user => format!("it belongs to user {owner}; {CURE}"),
-        (_, Some(scope @ ("1" | "2"))) => {
-            format!("Yama forbids it (kernel.yama.ptrace_scope is {scope}); set that to 0, or {CURE}")
-        }
+        (_, Some("1")) => format!(
+            "Yama forbids it (kernel.yama.ptrace_scope is 1); start the job with `stallscope run --readable --`, or {CURE}"
+        ),
+        (_, Some("2")) => format!("Yama forbids it (kernel.yama.ptrace_scope is 2); {CURE}"),
         _ => format!("it is not dumpable, or has a group or a capability that we lack; {CURE}"),
     }
 }
@@ -90,7 +91,11 @@ mod tests {
 
     #[test]
     fn a_denial_names_the_rule_that_applies() {
-        assert!(explain(Some(5), 5, false, Some("1")).contains("ptrace_scope is 1"));
+        assert!(
+            explain(Some(5), 5, false, Some("1"))
+                .contains("ptrace_scope is 1); start the job with `stallscope run --readable")
+        );
+        assert!(!explain(Some(5), 5, false, Some("2")).contains("--readable"));
         assert!(explain(Some(0), 5, false, Some("1")).contains("belongs to user 0"));
         assert!(explain(Some(5), 0, true, Some("3")).contains("reboot"));
         assert!(explain(Some(5), 5, false, None).contains("CAP_SYS_PTRACE"));

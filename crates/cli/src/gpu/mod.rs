@@ -3,7 +3,6 @@
 mod calls;
 mod client;
 mod config;
-pub mod library;
 mod memory;
 mod status;
 mod trace;

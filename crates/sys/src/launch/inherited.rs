@@ -42,6 +42,17 @@ pub fn exec(command: &mut Command) -> io::Error {
     unsafe { command.pre_exec(hook) }.exec()
 }
 
+/// Has the command lift Yama's rule for itself, so that any process of its user may read it.
+pub fn make_readable(command: &mut Command) {
+    let hook = || {
+        // SAFETY: the call takes no pointer. It fails where there is no Yama.
+        unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::PR_SET_PTRACER_ANY, 0usize, 0usize, 0usize) };
+        Ok(())
+    };
+    // SAFETY: the hook only makes a system call.
+    unsafe { command.pre_exec(hook) };
+}
+
 pub fn restore() {
     let Some(inherited) = INHERITED.get() else { return };
     for (number, _) in (0..).zip(inherited.closed).filter(|&(_, was_closed)| was_closed) {

@@ -21,6 +21,6 @@ mod stand_in;
 mod watcher;
 
 pub use chain::{Role, keeper_behind, split};
-pub use inherited::{exec, status_of_failure};
+pub use inherited::{exec, make_readable, status_of_failure};
 pub use stand_in::{NAME as STAND_IN_THREAD, StandIn, end_as};
 pub use watcher::{Held, Job};
