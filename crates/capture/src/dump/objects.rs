@@ -96,7 +96,11 @@ impl<'a> Objects<'a> {
 pub fn kernel_stack(thread: &Dir) -> Vec<Name> {
     match thread.kernel_stack() {
         // Each line is like `[<0>] pipe_read+0x2f4/0x4a0`.
-        Ok(text) => text.lines().filter_map(|line| Some(line.split_once("] ")?.1.split('+').next()?.into())).collect(),
+        Ok(text) => {
+            let functions = text.lines().filter_map(|line| line.split_once("] ")?.1.split('+').next());
+            // Every stack on arm64 begins so, and on old kernels each ends in an address that is none.
+            functions.filter(|&name| name != "__switch_to" && !name.starts_with("0x")).map(Name::from).collect()
+        }
         Err(_) => thread.wait_channel().into_iter().filter(|name| name.len() > 1).map(Name::from).collect(),
     }
 }

@@ -17,6 +17,12 @@ pub fn loop_of(space: &AddressSpace, reading: &Reading) -> Option<Spin> {
     arch::spin_at(space, innermost.pc, &returns)
 }
 
+/// Whether the samples are of a loop that keeps its processor, and too few to tell what it is.
+pub fn is_undecided(space: &AddressSpace, samples: &[Reading]) -> bool {
+    let keeps_processor = |sample| loop_of(space, sample).is_some_and(|spin| spin != Spin::Yielding);
+    samples.len() < SAMPLES * 2 / 3 && samples.iter().all(keeps_processor)
+}
+
 pub fn is_spinning(space: &AddressSpace, samples: &[Reading]) -> bool {
     let loops: Option<Vec<_>> = samples.iter().map(|sample| loop_of(space, sample)).collect();
     let Some(spin) = loops.and_then(|loops| loops.into_iter().max()) else { return false };

@@ -27,14 +27,20 @@ const NAP: Duration = Duration::from_millis(110);
 const NAPS_PER_CHECK: u64 = 5;
 /// How many of a thread's Python frames, from each end, have their variables compared.
 const COMPARED_FRAMES: usize = 24;
+/// Lets a thread get on, so that the next pause finds it elsewhere if it can be.
+const BETWEEN_PAUSES: Duration = Duration::from_millis(1);
 const MOST_SPINNERS: usize = 64;
 const SPIN_SAMPLING: Duration = Duration::from_millis(500);
+/// On a crowded machine, a loop that does not yield is followed until it has given enough samples to judge it by.
+const LONGEST_SPIN_SAMPLING: Duration = Duration::from_secs(5);
 
 /// What a watch has found so far.
 #[derive(Clone, Default)]
 struct Seen {
     watch: Watch,
     trackers: FxHashMap<u32, Tracker>,
+    /// Over all the looks.
+    paused_us: FxHashMap<u32, u64>,
     /// At the start.
     children: Vec<u32>,
 }
@@ -53,7 +59,7 @@ impl LiveProcess<'_> {
     /// Descriptors and memory go with a process, so `interim` is kept ready: the outcome of a watch that ended sooner.
     fn look_until_done(&mut self, duration: Duration, interim: &mut Option<Outcome>) -> Result<Outcome, Error> {
         let mut seen = Seen { children: tree::children(&self.reader.process), ..Seen::default() };
-        let (mut readings, mut records) = (Vec::new(), Vec::new());
+        let (mut readings, mut records) = (Vec::<Reading>::new(), Vec::new());
         let (mut start, mut interim_due) = (None, Duration::ZERO);
         loop {
             let ids;
@@ -75,6 +81,9 @@ impl LiveProcess<'_> {
             self.returns.look(&self.reader.space, &readings);
             let known = seen.trackers.len();
             let kept = self.follow(&mut seen.trackers, &mut process, &readings);
+            for reading in readings.iter_mut().filter(|reading| reading.paused_us > 0) {
+                *seen.paused_us.entry(reading.tid).or_default() += std::mem::take(&mut reading.paused_us);
+            }
             seen.watch.turnover |= !is_first && (kept != known || kept != seen.trackers.len());
             seen.watch.looks += 1;
             seen.watch.duration_ms = watched.as_millis() as u64;
@@ -135,10 +144,13 @@ impl LiveProcess<'_> {
         let mut trackers: Vec<_> = readings.iter().filter_map(|reading| seen.trackers.remove(&reading.tid)).collect();
         trackers.iter_mut().for_each(|it| it.track.has_returned = self.returns.has_returned(it.tid));
         if is_telling {
-            self.confirm_spins(&mut trackers);
+            self.confirm_spins(&mut trackers, &mut seen.paused_us);
         }
         let readings: Vec<_>;
         (process.threads, readings) = trackers.into_iter().filter_map(Tracker::conclude).unzip();
+        for thread in &mut process.threads {
+            thread.paused_us = seen.paused_us.get(&thread.tid).copied().unwrap_or(0);
+        }
         match is_telling {
             true => process.watch = Some(seen.watch),
             false => process.threads.iter_mut().for_each(|thread| thread.track = None),
@@ -194,18 +206,41 @@ impl LiveProcess<'_> {
         hashes
     }
 
-    fn confirm_spins(&mut self, trackers: &mut [Tracker]) {
+    /// A thread that had to be paused to be read is paused again, since perf is denied.
+    fn sample_again(&mut self, earlier: Vec<Reading>, deadline: Instant) -> Vec<Reading> {
+        let (mut paused, others): (Vec<_>, Vec<_>) = earlier.into_iter().partition(|reading| reading.paused_us > 0);
+        for reading in &mut paused {
+            *reading = Reading { paused_us: 0, ..reading.clone() }.unread("it could not be paused");
+            std::thread::sleep(BETWEEN_PAUSES);
+            self.reader.pause_one(reading);
+        }
+        paused.extend(self.reader.running(others, deadline));
+        paused
+    }
+
+    fn confirm_spins(&mut self, trackers: &mut [Tracker], paused_us: &mut FxHashMap<u32, u64>) {
         let suspects = trackers.iter().filter(|tracker| tracker.track.spins).take(MOST_SPINNERS);
         let mut samples: FxHashMap<_, _> =
             suspects.map(|tracker| (tracker.tid, tracker.spin_samples.clone())).collect();
-        let deadline = Instant::now() + SPIN_SAMPLING;
-        while Instant::now() < deadline {
-            let wanted = samples.values().filter(|samples| samples.len() < spin::SAMPLES);
+        let (usual_end, last_end) = (Instant::now() + SPIN_SAMPLING, Instant::now() + LONGEST_SPIN_SAMPLING);
+        // A thread that gives no sample must not be asked for ever.
+        for round in 0.. {
+            let is_late = Instant::now() >= usual_end;
+            if is_late && (round >= spin::SAMPLES || Instant::now() >= last_end.min(self.deadline)) {
+                break;
+            }
+            let deadline = if is_late { last_end.min(self.deadline) } else { usual_end };
+            let is_wanted = |samples: &&Vec<Reading>| match is_late {
+                true => spin::is_undecided(&self.reader.space, samples),
+                false => samples.len() < spin::SAMPLES,
+            };
+            let wanted = samples.values().filter(is_wanted);
             let wanted: Vec<_> = wanted.map(|samples| samples[0].clone()).collect();
             if wanted.is_empty() {
                 break;
             }
-            for sample in self.reader.running(wanted, deadline).into_iter().filter(|sample| sample.unread.is_none()) {
+            for sample in self.sample_again(wanted, deadline).into_iter().filter(|sample| sample.unread.is_none()) {
+                *paused_us.entry(sample.tid).or_default() += sample.paused_us;
                 samples.entry(sample.tid).or_default().push(sample);
             }
         }

@@ -7,8 +7,10 @@ use std::os::unix::fs::FileExt;
 const PF_EXITING: u64 = 4;
 const PF_FORKNOEXEC: u64 = 0x40;
 const PF_KTHREAD: u64 = 0x0020_0000;
-/// PF_IO_WORKER and PF_USER_WORKER: the threads of io_uring and vhost.
-const PF_WORKER: u64 = 0x10 | 0x4000;
+/// The threads of io_uring and of vhost, each with the release that made them threads of the process. Earlier, these
+/// bits were PF_VCPU and PF_USED_ASYNC, which ordinary threads have.
+const PF_IO_WORKER: (u64, (u32, u32)) = (0x10, (5, 12));
+const PF_USER_WORKER: (u64, (u32, u32)) = (0x4000, (6, 4));
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Stat {
@@ -61,7 +63,11 @@ impl Stat {
 
     /// A thread of the process that the kernel runs, and that has no user stack.
     pub fn is_kernel_worker(&self) -> bool {
-        self.flags & PF_WORKER != 0
+        self.is_worker_on(|(major, minor)| crate::host::is_at_least(major, minor))
+    }
+
+    fn is_worker_on(&self, is_at_least: impl Fn((u32, u32)) -> bool) -> bool {
+        [PF_IO_WORKER, PF_USER_WORKER].into_iter().any(|(flag, since)| self.flags & flag != 0 && is_at_least(since))
     }
 
     /// Of a process's first thread: it has not called `exec` since it was forked.
@@ -164,6 +170,13 @@ mod tests {
         let stat = Stat::parse(b"7 (a) R 1 (\n\xff) S 3 7 7 0 -1 4194304 0 0 0 0 5 6 0 0 20 0 1 0 99 0 0").unwrap();
         assert_eq!((stat.name.as_str(), stat.state, stat.parent), ("a) R 1 (\n\u{fffd}", 'S', 3));
         assert_eq!((stat.cpu_ticks, stat.started_at_ticks), (11, 99));
+    }
+
+    #[test]
+    fn a_thread_that_runs_a_guest_on_an_old_kernel_is_no_worker() {
+        let on = |flags, release| Stat { flags, ..Stat::default() }.is_worker_on(|since| release >= since);
+        assert_eq!([on(0x10, (4, 18)), on(0x10, (5, 4)), on(0x10, (5, 15))], [false, false, true]);
+        assert_eq!([on(0x4000, (5, 4)), on(0x4000, (6, 8))], [false, true]);
     }
 
     #[test]
