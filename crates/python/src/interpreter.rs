@@ -5,7 +5,7 @@ use rustc_hash::FxHashSet;
 
 use crate::dict::Entries;
 use crate::layout::{Layout, Version};
-use crate::object::{Heap, int_at, word_at};
+use crate::object::{Heap, word_at};
 
 /// The symbol of the state that all else hangs from. Even stripped builds export it.
 pub const RUNTIME_SYMBOL: &str = "_PyRuntime";
@@ -39,7 +39,7 @@ pub struct Interpreter {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ThreadState {
     pub address: u64,
-    /// The `pthread_t`; on x86-64 it equals the thread's `fs_base`. See [`kernel_tid`].
+    /// The `pthread_t`. See [`kernel_tid`](crate::kernel_tid).
     pub ident: u64,
     pub(crate) interpreter: u64,
 }
@@ -137,22 +137,4 @@ impl Interpreter {
         }
         Some(())
     }
-}
-
-/// The id of the thread with this `pthread_t`, in the process's own pid namespace; nothing once it has exited.
-///
-/// It comes from the C library's record of the thread, which a fork keeps right and all versions have.
-pub fn kernel_tid(memory: &dyn Memory, ident: u64) -> Option<u32> {
-    let head = memory.bytes(ident, 56)?;
-    let is_self = |offset| word_at(&head, offset) == ident;
-    // musl's record starts with a pointer to itself. On x86-64 glibc's does too, and repeats it two words on;
-    // so does musl's when there is one thread, but then the next word is the same again.
-    let tid = match cfg!(target_arch = "x86_64") {
-        true if !is_self(0) => return None,
-        true if is_self(16) && !is_self(24) => memory.u32(ident.wrapping_add(0x2d0))? as i32,
-        true => int_at(&head, 0x30),
-        false if is_self(0) => int_at(&head, 0x20),
-        false => memory.u32(ident.wrapping_add(0xd0))? as i32,
-    };
-    u32::try_from(tid).ok().filter(|&tid| tid != 0)
 }

@@ -35,6 +35,9 @@ const COLUMNS: [(u8, bool); 10] = [
 /// The version has no such field.
 const NO: u64 = 0;
 
+/// The GIL holds two mutexes, which are larger on arm64. No other field of the table lies after one.
+const LARGER_GIL: u64 = if cfg!(target_arch = "aarch64") { 16 } else { 0 };
+
 macro_rules! layouts {
     ($($(#[$doc:meta])* $field:ident: $row:expr,)*) => {
         /// Offsets in bytes, each named after its structure and then its field; 0 where the version has none.
@@ -48,7 +51,8 @@ macro_rules! layouts {
         impl Layout {
             pub fn of(minor: u8, free_threaded: bool) -> Option<Self> {
                 let column = COLUMNS.iter().position(|&column| column == (minor, free_threaded))?;
-                Some(Self { minor, free_threaded, $($field: $row[column],)* })
+                let layout = Self { minor, free_threaded, $($field: $row[column],)* };
+                Some(Self { gil_size: layout.gil_size + LARGER_GIL, ..layout })
             }
 
             /// Every offset with its name.

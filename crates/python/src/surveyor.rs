@@ -8,9 +8,10 @@ use rustc_hash::FxHashMap;
 
 use crate::code::{Frame, Run};
 use crate::dict::Entries;
-use crate::interpreter::{Interpreter, ThreadState, kernel_tid};
+use crate::interpreter::{Interpreter, ThreadState};
 use crate::locks::Lock;
 use crate::object::Heap;
+use crate::thread_record::kernel_tid;
 
 /// A thread state, with what the caller knows of its thread.
 #[derive(Clone, Debug)]

@@ -50,7 +50,8 @@ pub trait Space: Memory {
 /// Code that a runtime has made, and for which only its own tables have frames and names.
 pub trait GeneratedCode: Send + Sync {
     /// Nothing if the registers are in other code.
-    fn walk(&self, memory: &dyn Memory, registers: &Registers, is_interrupted: bool, stack: &dyn Memory) -> Option<Run>;
+    fn walk(&self, memory: &dyn Memory, registers: &Registers, is_interrupted: bool, stack: &dyn Memory)
+    -> Option<Run>;
 
     /// The functions at a [`RawFrame::site`] that a walk gave, innermost first.
     fn frames(&self, site: u32) -> Option<Stack>;

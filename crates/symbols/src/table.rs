@@ -85,7 +85,7 @@ impl SymbolTable {
         let index = self.index.get_or_init(|| Index::new(entries));
         let before = |bucket| {
             let near = index.bucket(bucket).filter_map(|position| entries.get(position));
-            near.filter(|entry| entry.st_value.get(LE) <= address)
+            near.filter(|entry| entry.st_value.get(LE) <= address && !self.is_marker(entry))
         };
         let distance = |entry: &Sym64<LE>| address.wrapping_sub(entry.st_value.get(LE));
         let best = |entry: &&Sym64<LE>| (Reverse(distance(entry)), entry.st_size.get(LE) > 0, self.preference(entry));
@@ -98,6 +98,12 @@ impl SymbolTable {
             (nearest.st_size.get(LE) == 0 && (self.is_full || distance(nearest) == 0)).then_some(nearest)
         })?;
         self.symbol(entry)
+    }
+
+    /// On arm64, `$x` and `$d` mark where instructions and data begin.
+    fn is_marker(&self, entry: &Sym64<LE>) -> bool {
+        entry.st_type() == elf::STT_NOTYPE
+            && matches!(self.name(entry), [b'$', b'x' | b'd'] | [b'$', b'x' | b'd', b'.', ..])
     }
 
     /// Among aliases, the one that a programmer would have written: `read`, not `__GI___libc_read`.

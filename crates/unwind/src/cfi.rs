@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 use gimli::{BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, LittleEndian, UnwindContext, UnwindSection};
 use model::Bytes;
 
+use crate::abi;
 use crate::rule::{Reader, Rule};
 
 /// A part of a file, and the address that the file gives it.
@@ -26,6 +27,7 @@ impl CfiSection {
 pub struct Cfi {
     /// The start of the function, or of this part of it.
     pub start: u64,
+    pub end: u64,
     /// Absent when the entry is there and cannot be understood.
     pub(crate) rule: Option<Rule>,
 }
@@ -57,10 +59,18 @@ impl CfiTable {
     pub fn lookup(&self, address: u64, bias: u64) -> Option<Cfi> {
         let address = address.wrapping_sub(bias);
         let cfi = match self.is_eh_frame {
-            true => self.lookup_in(&EhFrame::new(self.frames.bytes(), LittleEndian), address),
-            false => self.lookup_in(&DebugFrame::new(self.frames.bytes(), LittleEndian), address),
+            true => {
+                let mut section = EhFrame::new(self.frames.bytes(), LittleEndian);
+                section.set_vendor(abi::CFI_DIALECT);
+                self.lookup_in(&section, address)
+            }
+            false => {
+                let mut section = DebugFrame::new(self.frames.bytes(), LittleEndian);
+                section.set_vendor(abi::CFI_DIALECT);
+                self.lookup_in(&section, address)
+            }
         }?;
-        Some(Cfi { start: cfi.start.wrapping_add(bias), ..cfi })
+        Some(Cfi { start: cfi.start.wrapping_add(bias), end: cfi.end.wrapping_add(bias), ..cfi })
     }
 
     fn lookup_in<'a, S: UnwindSection<Reader<'a>>>(&self, section: &S, address: u64) -> Option<Cfi> {
@@ -75,7 +85,8 @@ impl CfiTable {
         }
         let mut context = UnwindContext::new();
         let row = entry.unwind_info_for_address(section, &bases, &mut context, address).ok();
-        Some(Cfi { start: entry.initial_address(), rule: row.and_then(|row| Rule::new(row, entry.cie(), section)) })
+        let rule = row.and_then(|row| Rule::new(row, entry.cie(), section));
+        Some(Cfi { start: entry.initial_address(), end: entry.end_address(), rule })
     }
 
     fn search_header(&self, address: u64) -> Option<usize> {

@@ -34,13 +34,18 @@ pub trait Code {
     /// By the symbol tables.
     fn function_start(&self, address: u64) -> Option<u64>;
 
+    /// An address above all code. A signature on a return address is in the bits above that.
+    fn end(&self) -> u64 {
+        1 << 48
+    }
+
     /// The entry point of the binary that holds the address.
     fn entry_point(&self, address: u64) -> Option<u64>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RuntimeFrame {
-    /// Bytes between the stack pointer and the return address.
+    /// Bytes that the function has taken of the stack, without a return address that its call pushed.
     Sized(u64),
     Outermost,
     /// The function moves to another stack, so its size means nothing.

@@ -22,4 +22,9 @@ impl RawFrame {
     pub fn address(&self) -> u64 {
         self.pc.wrapping_sub(self.is_return_address.into())
     }
+
+    /// Whether `pc` stands for a whole function, in which the frame's own place is not known.
+    pub fn is_unplaced(&self) -> bool {
+        self.found_by == FoundBy::Scan && !self.is_return_address
+    }
 }

@@ -2,10 +2,16 @@
 
 use crate::abi;
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub struct Registers {
     values: [u64; abi::NAMES.len()],
-    known: u32,
+    known: u64,
+}
+
+impl Default for Registers {
+    fn default() -> Self {
+        Self { values: [0; abi::NAMES.len()], known: 0 }
+    }
 }
 
 impl Registers {
@@ -44,7 +50,7 @@ impl Registers {
     pub(crate) fn set(&mut self, register: usize, value: Option<u64>) {
         if let Some(slot) = self.values.get_mut(register) {
             *slot = value.unwrap_or(0);
-            self.known = self.known & !(1 << register) | u32::from(value.is_some()) << register;
+            self.known = self.known & !(1 << register) | u64::from(value.is_some()) << register;
         }
     }
 

@@ -58,13 +58,15 @@ impl Rule {
             })
         };
         let link = cie.return_address_register();
+        // A link register holds the return address until a rule says otherwise.
+        let unsaved = (!abi::CALLS_PUSH).then_some(RegisterRule::SameValue);
         let saved = row.registers().filter(|(register, _)| *register != link && usize::from(register.0) < abi::PC);
         Some(Self {
             cfa: match row.cfa() {
                 CfaRule::RegisterAndOffset { register, offset } => Cfa::Offset(register.0.into(), *offset),
                 CfaRule::Expression(expression) => Cfa::Expression(bytes(expression)?),
             },
-            return_address: source(link, &row.register(link)?)?,
+            return_address: source(link, &row.register(link).or(unsaved)?)?,
             saved: saved
                 .map(|(register, rule)| Some((register.0.into(), source(*register, rule)?)))
                 .collect::<Option<_>>()?,
@@ -115,7 +117,7 @@ impl Source {
     }
 }
 
-pub(crate) fn word(memory: &dyn Memory, address: u64) -> Result<u64, Stop> {
+fn word(memory: &dyn Memory, address: u64) -> Result<u64, Stop> {
     memory.u64(address).ok_or(Stop::Unreadable(address))
 }
 

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::code::{Code, RuntimeFrame};
 use crate::registers::Registers;
-use crate::rule::{Rule, word};
+use crate::rule::Rule;
 use crate::stop::Stop;
 use crate::{abi, arch};
 
@@ -56,9 +56,15 @@ impl Step {
         } else if let Some(frame) = code.runtime_frame(address) {
             return Self::Runtime(frame);
         }
-        let starts_function = || code.cfi(pc).is_some_and(|cfi| cfi.start == pc);
+        let is_planted = || {
+            is_return_address
+                && code.cfi(pc).is_some_and(|cfi| cfi.start == pc)
+                && arch::callee_before(code, pc).is_none()
+        };
         match code.cfi(address) {
-            None if is_return_address && starts_function() && arch::callee_before(code, pc).is_none() => Self::Planted,
+            None if is_planted() => Self::Planted,
+            // Where all instructions are of one length, functions follow each other with no gap.
+            Some(cfi) if !abi::CALLS_PUSH && cfi.end == pc && is_planted() => Self::Planted,
             None if arch::is_thread_exit(&bytes[..length]) => Self::Outermost,
             None if code.entry_point(address).is_some_and(|entry| address.wrapping_sub(entry) < ENTRY_STUB) => {
                 // Short as the stub is, another function may start inside that distance. The loader's stub has two names.
@@ -93,12 +99,7 @@ impl Step {
                 Ok((Registers::from_signal_frame(sp, stack).ok_or(Stop::Unreadable(sp))?, FoundBy::SignalContext))
             }
             Self::Runtime(RuntimeFrame::Sized(size)) => {
-                let slot = sp.wrapping_add(*size);
-                let mut caller = returning_through(slot, stack)?;
-                // Go keeps the caller's frame pointer under the return address in every frame that has a size.
-                let saved = if *size > 0 { stack.u64(slot.wrapping_sub(abi::WORD)) } else { registers.get(abi::FP) };
-                caller.set(abi::FP, saved);
-                Ok((caller, FoundBy::Pclntab))
+                Ok((arch::go_caller(*size, sp, registers, stack)?, FoundBy::Pclntab))
             }
             Self::Outermost | Self::Runtime(RuntimeFrame::Outermost) => Err(Stop::Complete),
             Self::Runtime(RuntimeFrame::SwitchesStack) => Err(Stop::StackSwitch),
@@ -107,9 +108,4 @@ impl Step {
             Self::NotCode => Err(Stop::NoUnwindData),
         }
     }
-}
-
-/// A caller of which only the slot of the return address is known.
-pub(crate) fn returning_through(slot: u64, stack: &dyn Memory) -> Result<Registers, Stop> {
-    Ok([(abi::PC, word(stack, slot)?), (abi::SP, slot.wrapping_add(abi::WORD))].into_iter().collect())
 }

@@ -6,7 +6,7 @@ use crate::abi;
 use crate::code::Code;
 use crate::frame::RawFrame;
 use crate::registers::Registers;
-use crate::scan::{Learnt, Search};
+use crate::scan::{self, Caller, Learnt, Search};
 use crate::step::Step;
 use crate::stop::{MAX_FRAMES, Stop};
 
@@ -72,7 +72,7 @@ impl Unwinder {
                     break Stop::Loop;
                 }
             }
-            if walk.frames.len() == MAX_FRAMES {
+            if walk.frames.len() >= MAX_FRAMES {
                 break Stop::TooDeep;
             }
             if let Step::Unknown(_) = *step
@@ -92,17 +92,25 @@ impl Unwinder {
             walk.frames.push(frame);
             visit(&frame, &registers);
 
-            let caller = step.caller(&registers, stack).or_else(|stop| match stop {
+            let caller = step.caller(&registers, stack).map(|(registers, found_by)| Caller::new(registers, found_by));
+            let caller = caller.or_else(|stop| match stop {
                 Stop::MissingRegister(_) | Stop::NoUnwindData | Stop::BadUnwindData | Stop::StackSwitch => {
                     walk.lacked_register |=
                         matches!(stop, Stop::MissingRegister(_)) || registers.get(abi::FP).is_none();
-                    search.caller(&mut self.0, &frame, &step, &registers, stop)
+                    scan::caller(&mut search, &mut self.0, &frame, &step, &registers, stop).ok_or(stop)
                 }
                 _ => Err(stop),
             });
-            match caller {
-                Ok(caller) => (registers, found_by) = caller,
+            let between;
+            Caller { registers, found_by, between } = match caller {
+                Ok(caller) => caller,
                 Err(stop) => break stop,
+            };
+            registers.set(abi::PC, registers.pc().map(|pc| search.unsigned(pc)));
+            if let Some((pc, sp)) = between {
+                let frame = RawFrame::new(pc, sp, found_by, false);
+                walk.frames.push(frame);
+                visit(&frame, &Registers::default());
             }
             interrupted = found_by == FoundBy::SignalContext;
         };

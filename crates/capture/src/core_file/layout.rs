@@ -7,6 +7,7 @@ use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, ProgramHeader64};
 use object::read::elf::{FileHeader, ProgramHeader};
 use sys::proc::Mapping;
+use unwind::arch;
 
 const MOST_SEGMENTS: usize = 1 << 21;
 const MOST_THREADS: usize = 1 << 17;
@@ -48,6 +49,7 @@ pub struct ThreadNote {
     pub signal: u16,
     /// The kernel's `user_regs_struct`.
     pub registers: Vec<u64>,
+    pub thread_pointer: Option<u64>,
 }
 
 #[derive(Default)]
@@ -83,6 +85,10 @@ impl Layout {
                 let note = note.map_err(|_| CoreError::Corrupt("a note overruns its segment"))?;
                 if note.name() == elf::ELF_NOTE_CORE {
                     notes.add(note.n_type(LE), note.desc())?;
+                } else if let (elf::ELF_NOTE_LINUX, elf::NT_ARM_TLS, Some(thread)) =
+                    (note.name(), note.n_type(LE), notes.threads.last_mut())
+                {
+                    thread.thread_pointer = word(note.desc(), 0);
                 }
             }
         }
@@ -182,11 +188,13 @@ impl Notes {
                 return Err(CoreError::TooLarge("over 131,072 threads"));
             }
             elf::NT_PRSTATUS => {
-                let registers: Vec<u64> = (0..34).map_while(|index| word(note, 112 + 8 * index)).collect();
-                if registers.len() < 27 {
+                let registers: Vec<u64> =
+                    (0..arch::KERNEL_REGISTERS).map_while(|index| word(note, 112 + 8 * index)).collect();
+                if registers.len() < arch::KERNEL_REGISTERS {
                     return Err(CoreError::Corrupt("a thread lacks its registers"));
                 }
-                self.threads.push(ThreadNote { tid: id(32), signal: id(12) as u16, registers });
+                let thread_pointer = arch::thread_pointer(&registers);
+                self.threads.push(ThreadNote { tid: id(32), signal: id(12) as u16, registers, thread_pointer });
             }
             elf::NT_PRPSINFO => {
                 (self.pid, self.parent) = (id(24), id(28));

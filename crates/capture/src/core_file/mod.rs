@@ -15,7 +15,7 @@ use origin::Core;
 use symbols::Debuginfod;
 use sys::files::{RegularFile, Root};
 use sys::proc::Syscall;
-use unwind::{Registers, Unwinder, arch};
+use unwind::{Unwinder, arch};
 
 use crate::dump::describe::{Look, Stacks, describe};
 use crate::dump::ids::Ids;
@@ -98,7 +98,9 @@ impl CoreReader {
 
     fn add_threads(&self, process: &mut Process, space: &AddressSpace, notes: &[ThreadNote], environment: Vec<String>) {
         // gdb outside a container writes its own ids, while locks hold the container's.
-        let inner = |note: &ThreadNote| python::kernel_tid(space, arch::thread_pointer(&note.registers)?);
+        let inner = |note: &ThreadNote| {
+            python::kernel_tid(space, python::thread_record::at_thread_pointer(space, note.thread_pointer?)?)
+        };
         let ids = Ids(notes.iter().map(|note| (inner(note).unwrap_or(note.tid), note.tid)).collect());
         let found = PythonReader::find(space, self.locals).transpose();
         let mut python = found.inspect_err(|error| process.notices.push(error.to_string())).ok().flatten();
@@ -106,8 +108,7 @@ impl CoreReader {
 
         let mut unwinder = Unwinder::default();
         let reading = |note: &ThreadNote| {
-            let registers = Registers::from_kernel(&note.registers);
-            let syscall = arch::syscall_of(&note.registers).filter(|_| arch::was_interrupted(&registers));
+            let arch::Stopped { registers, syscall } = arch::stopped(&note.registers, space);
             let frames = |python: &mut PythonReader| {
                 let stack = python.copy(space, note.tid, true).and_then(|chains| python.name(space, chains, true));
                 stack.unwrap_or_else(PythonStack::torn)

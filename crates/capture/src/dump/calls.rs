@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use model::{Memory, Name};
 use sys::proc::{Dir, Syscall};
-use syscalls::Sysno::{self, *};
+/// Calls go by their names on x86-64, which has every call that arm64 has.
+pub use syscalls::x86_64::Sysno;
+use syscalls::x86_64::Sysno::*;
 
 const MOST_DESCRIPTORS: usize = 64;
 const SMALL_TABLE: u64 = 256;
@@ -18,8 +20,23 @@ pub enum Direction {
     Neither,
 }
 
+#[cfg(target_arch = "x86_64")]
 pub fn number(syscall: &Syscall) -> Option<Sysno> {
     Sysno::new(syscall.number as usize)
+}
+
+#[cfg(target_arch = "aarch64")]
+pub fn number(syscall: &Syscall) -> Option<Sysno> {
+    use syscalls::aarch64::Sysno as Own;
+    static BY_NUMBER: std::sync::LazyLock<Vec<Option<Sysno>>> = std::sync::LazyLock::new(|| {
+        let named = |own: Own| if own == Own::fstatat { Some(newfstatat) } else { own.name().parse().ok() };
+        (0..=Own::last().id() as usize).map(|number| Own::new(number).and_then(named)).collect()
+    });
+    match *BY_NUMBER.get(syscall.number as usize)? {
+        // arm64 has no `pause`, and this is what stands for it.
+        Some(ppoll) if syscall.arguments[..4] == [0; 4] => Some(pause),
+        call => call,
+    }
 }
 
 pub fn name(syscall: &Syscall) -> Name {
@@ -33,13 +50,14 @@ pub fn restarted(syscall: Syscall, thread: &Dir) -> Syscall {
     }
     let channel = thread.wait_channel().unwrap_or_default();
     let original = match () {
-        _ if channel.contains("futex") => futex,
-        _ if channel.contains("nanosleep") && syscall.arguments[0] < 16 => clock_nanosleep,
-        _ if channel.contains("nanosleep") => nanosleep,
-        _ if channel.contains("poll") => poll,
-        _ => restart_syscall,
+        _ if channel.contains("futex") => libc::SYS_futex,
+        _ if channel.contains("nanosleep") && syscall.arguments[0] < 16 => libc::SYS_clock_nanosleep,
+        _ if channel.contains("nanosleep") => libc::SYS_nanosleep,
+        #[cfg(target_arch = "x86_64")]
+        _ if channel.contains("poll") => libc::SYS_poll,
+        _ => libc::SYS_restart_syscall,
     };
-    Syscall { number: original.id() as u64, ..syscall }
+    Syscall { number: original as u64, ..syscall }
 }
 
 pub fn is_epoll(syscall: &Syscall) -> bool {

@@ -3,8 +3,8 @@
 use model::{Blocker, Connection, Holder, Process, Thread, Via};
 use rustc_hash::{FxHashMap, FxHashSet};
 use sys::proc::{Dir, Syscall};
-use syscalls::Sysno;
 
+use super::calls::Sysno;
 use super::calls::{self, Direction};
 use super::holders::{End, serves};
 use super::objects::{Objects, inode_in};

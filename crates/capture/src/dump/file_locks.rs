@@ -5,9 +5,9 @@ use std::cell::OnceCell;
 use model::{Blocker, Holder, Via};
 use sys::descriptors::opening;
 use sys::proc::{Dir, Syscall};
-use syscalls::Sysno;
 
 use super::calls;
+use super::calls::Sysno;
 
 /// Reads `/proc/locks` once, and only if a thread waits for a lock.
 #[derive(Default)]

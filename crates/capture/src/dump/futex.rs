@@ -4,10 +4,10 @@
 //! stack only ever makes it claim less.
 
 use model::{Blocker, Frame, Holder, Memory, Via};
+use python::thread_record;
 use sys::proc::Syscall;
-use syscalls::Sysno;
 
-use super::calls;
+use super::calls::{self, Sysno};
 use super::ids::Ids;
 use crate::space::AddressSpace;
 
@@ -16,8 +16,6 @@ const WAITERS: u32 = 0x8000_0000;
 /// PID_MAX_LIMIT.
 const HIGHEST_TID: u32 = 1 << 22;
 const FUTEX_LOCK_PI2: i32 = 13;
-/// The size of glibc's `struct pthread`, which is the larger.
-const THREAD_DESCRIPTOR: u64 = 0x900;
 
 /// Parts of the names of functions that take a lock which records no owner.
 const OWNERLESS_MUTEXES: [&str; 4] =
@@ -130,25 +128,17 @@ impl Futex<'_> {
         fits.then_some((Via::Mutex, self.address, Some(owner)))
     }
 
-    /// A joiner sleeps on a word inside the other thread's descriptor, which begins with its own address.
+    /// A joiner sleeps on a word inside the other thread's descriptor.
     fn join(&self) -> Option<Lock> {
-        let start = self.address.checked_sub(THREAD_DESCRIPTOR).filter(|_| self.expected != 0)? & !7;
-        let bytes = self.memory.bytes(start, (self.address - start) as usize)?;
-        let mut words = bytes.as_chunks().0.iter().enumerate().map(|(at, word)| (start + at as u64 * 8, *word));
-        let (descriptor, _) = words.rfind(|&(address, word)| u64::from_le_bytes(word) == address)?;
-        let tid = python::kernel_tid(self.memory, descriptor)?;
-        // glibc waits for the tid to clear; musl, and glibc from 2.43, for a small state beside it to change.
-        let offset = self.address - descriptor;
-        let is_glibcs = self.memory.u64(descriptor + 16) == Some(descriptor) && offset >= 0x2d0;
-        let fits = tid <= HIGHEST_TID && (self.expected == tid || (self.expected < 4 && (is_glibcs || offset == 0x38)));
-        fits.then_some((Via::Join, descriptor, Some(tid)))
+        let (descriptor, tid) = thread_record::joined(self.memory, self.address, self.expected)?;
+        (tid <= HIGHEST_TID).then_some((Via::Join, descriptor, Some(tid)))
     }
 
     /// The lock of one of glibc's `FILE`s is lock, count, and the owner's descriptor.
     fn stream_lock(&self) -> Option<Lock> {
         (self.command == libc::FUTEX_WAIT && self.expected == 2).then_some(())?;
         let owner = self.memory.u64(self.address.wrapping_add(8))?;
-        (self.memory.u64(owner.wrapping_add(16))? == owner).then_some(())?;
+        thread_record::is_glibcs(self.memory, owner).then_some(())?;
         Some((Via::Mutex, self.address, Some(python::kernel_tid(self.memory, owner)?)))
     }
 

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 use sys::proc::{Dir, Stat, Syscall};
 use sys::ptrace;
-use syscalls::Sysno;
 use unwind::{Registers, Stop, arch};
 
+use super::calls::Sysno;
 use super::options::Selection;
 use super::python::Chains;
 use super::python_stack::PythonStack;
@@ -138,11 +138,10 @@ impl Reader<'_> {
     }
 
     fn copy_stopped(&self, pause: &ptrace::Pause, bare: Reading, earlier: Option<&Reading>) -> Option<Still> {
-        let words = pause.registers(bare.tid).ok()?;
+        let arch::Stopped { registers, syscall } = arch::stopped(&pause.registers(bare.tid).ok()?, &self.space);
         let is_blocked = bare.state != 'R';
-        let syscall = arch::syscall_of(&words).filter(|_| is_blocked);
-        let syscall = syscall.map(|(number, arguments)| Syscall { number, arguments });
-        self.copy(Reading { registers: Registers::from_kernel(&words), is_blocked, syscall, ..bare }, earlier)
+        let syscall = syscall.filter(|_| is_blocked).map(|(number, arguments)| Syscall { number, arguments });
+        self.copy(Reading { registers, is_blocked, syscall, ..bare }, earlier)
     }
 
     fn copy_asleep(&self, tid: u32, earlier: Option<&Reading>) -> Option<Still> {

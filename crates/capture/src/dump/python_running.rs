@@ -31,11 +31,12 @@ struct Visit {
 }
 
 /// How many of a walk's innermost frames have returned, by the return addresses that are no longer there.
-fn returned(walk: &Walk, then: &dyn Memory, now: &dyn Memory) -> usize {
-    let is_changed = |frame: &unwind::RawFrame| {
-        then.u64(frame.sp.wrapping_sub(8)).is_some_and(|word| now.u64(frame.sp.wrapping_sub(8)) != Some(word))
+fn returned(space: &AddressSpace, walk: &Walk, then: &dyn Memory, now: &dyn Memory) -> usize {
+    let is_changed = |pair: &[unwind::RawFrame]| {
+        let slot = arch::return_slot(space, pair[0].sp..pair[1].sp, pair[1].pc, then);
+        slot.is_some_and(|slot| then.u64(slot).is_some_and(|word| now.u64(slot) != Some(word)))
     };
-    walk.frames.iter().rposition(is_changed).unwrap_or(0)
+    walk.frames.windows(2).rposition(is_changed).map_or(0, |callee| callee + 1)
 }
 
 impl Reader<'_> {
@@ -52,7 +53,7 @@ impl Reader<'_> {
         if !stack.is_known() {
             return Some(stack);
         }
-        let (callees, gone) = (stack.native_callees(&self.space, walk)?, returned(walk, then, now));
+        let (callees, gone) = (stack.native_callees(&self.space, walk)?, returned(&self.space, walk, then, now));
         (gone == 0 || gone + TELLING_FRAMES <= callees).then_some(stack)
     }
 
@@ -83,7 +84,7 @@ impl Reader<'_> {
         self.walk(&mut reading, &then);
         if !is_exact {
             let callees = reading.python.native_callees(&self.space, &reading.walk).unwrap_or(0);
-            let gone = returned(&reading.walk, &then, &now).max(callees).min(reading.walk.frames.len());
+            let gone = returned(&self.space, &reading.walk, &then, &now).max(callees).min(reading.walk.frames.len());
             reading.walk.frames.drain(..gone);
             reading.contents.drain(..gone.min(reading.contents.len()));
             self.notice(format!("thread {} changes calls too fast to read its innermost native frames too", thread.id));

@@ -8,13 +8,13 @@ use model::profile::{Awaiting, On};
 use model::python::{Awaited, Owner, PythonWait};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use sys::proc::Syscall;
-use syscalls::Sysno;
 
 use super::budget::Budget;
 use super::channels::{Call, Channels};
 use super::event::Seen;
 use super::event_loop::{self, Awaiter};
 use super::look::Process;
+use crate::dump::calls::Sysno;
 use crate::dump::{calls, futex};
 
 const MOST_PLACES: usize = 1 << 14;

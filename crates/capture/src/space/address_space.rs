@@ -216,6 +216,10 @@ impl AddressSpace {
         } else if let Some(Loaded { module, bias }) = self.module_at(address) {
             let offset = Some(raw.pc.wrapping_sub(*bias));
             let named = module.frames_at(address.wrapping_sub(*bias));
+            if raw.is_unplaced() {
+                let function = |frame: &Frame| Frame { offset, found_by: raw.found_by, line: None, ..frame.clone() };
+                return frames.extend(named.last().map(function));
+            }
             return frames.extend(named.iter().map(|frame| Frame { offset, found_by: raw.found_by, ..frame.clone() }));
         }
         let mut frame = match self.mapping_at(address) {
@@ -357,6 +361,10 @@ impl Code for AddressSpace {
             }
             None => Some(self.generated_at(address)?.address),
         }
+    }
+
+    fn end(&self) -> u64 {
+        self.regions.last_key_value().map_or(0, |(&end, _)| end)
     }
 
     fn entry_point(&self, address: u64) -> Option<u64> {

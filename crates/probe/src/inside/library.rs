@@ -5,6 +5,7 @@ use core::ffi::{CStr, c_char, c_void};
 use core::mem::MaybeUninit;
 use core::sync::atomic::AtomicU64;
 
+use super::arch::FIRST_GLIBC;
 use super::{guests, objects};
 use crate::os;
 use crate::shared::ring::Word;
@@ -93,7 +94,7 @@ fn libc_dlsym() -> Option<extern "C" fn(u64, *const c_char) -> u64> {
     let find = || match guests::is_musl() {
         true => guests::in_musl(c"dlsym"),
         // SAFETY: both names end in NUL.
-        false => found(unsafe { os::dlvsym(next, c"dlsym".as_ptr(), c"GLIBC_2.2.5".as_ptr()) } as u64),
+        false => found(unsafe { os::dlvsym(next, c"dlsym".as_ptr(), FIRST_GLIBC.as_ptr()) } as u64),
     };
     // SAFETY: that is the signature of dlsym.
     remembered(&ADDRESS, find).map(|address| unsafe { core::mem::transmute(address) })

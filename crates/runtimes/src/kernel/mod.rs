@@ -11,7 +11,18 @@ use crate::blocker;
 use crate::runtime::{Runtime, starts_with_any};
 
 /// How the names begin of the kernel's functions that every system call goes through.
-const ENTRIES: [&str; 5] = ["entry_", "do_syscall_", "x64_sys_call", "__x64_sys_", "__do_sys_"];
+const ENTRIES: [&str; 10] = [
+    "entry_",
+    "do_syscall_",
+    "x64_sys_call",
+    "__x64_sys_",
+    "__do_sys_",
+    "el0t_64_sync",
+    "el0_svc",
+    "do_el0_svc",
+    "invoke_syscall",
+    "__arm64_sys_",
+];
 /// Calls that end when something comes, from whomever.
 const LISTENING: [&str; 9] = [
     "accept",

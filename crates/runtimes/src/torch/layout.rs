@@ -1,17 +1,20 @@
-//! Where `c10d::FlightRecorder` keeps its fields, in builds for x86-64 with libstdc++'s C++11 ABI.
+//! Where `c10d::FlightRecorder` keeps its fields, in builds with libstdc++'s C++11 ABI.
 //!
 //! `scripts/test --torch-releases` checks each row against the headers in that release's wheel.
 
 /// Offsets in the recorder.
 pub mod recorder {
+    /// Of the `std::mutex` that follows the flags.
+    const MUTEX: usize = if cfg!(target_arch = "aarch64") { 48 } else { 40 };
+
     pub const ENABLED: usize = 0;
-    pub const ENTRIES: usize = 48;
-    pub const MAX_ENTRIES: usize = 72;
-    pub const NEXT: usize = 80;
-    pub const ID: usize = 88;
+    pub const ENTRIES: usize = MUTEX + 8;
+    pub const MAX_ENTRIES: usize = MUTEX + 32;
+    pub const NEXT: usize = MUTEX + 40;
+    pub const ID: usize = MUTEX + 48;
     /// Only where entries have an epoch.
-    pub const RESET_EPOCH: usize = 96;
-    pub const END: usize = 104;
+    pub const RESET_EPOCH: usize = MUTEX + 56;
+    pub const END: usize = MUTEX + 64;
 }
 
 /// Offsets in an entry that has no epoch.

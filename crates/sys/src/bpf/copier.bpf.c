@@ -20,11 +20,13 @@ static u64 (*get_current_task)(void) = (void *)35;
 static char *(*get_current_task_btf)(void) = (void *)158;
 static char *(*task_pt_regs)(void *task) = (void *)175;
 
-// The loader puts two maps in place of these names, and the offsets of three fields in the kernel's structures.
-extern char ring, python_hints, task_fs_base, task_mm, mm_start_stack;
+// The loader puts two maps in place of these names, and the offsets of fields in the kernel's structures.
+extern char ring, python_hints, task_thread_pointer, task_mm, mm_start_stack, sp_in_pt_regs;
+// And how far below the thread pointer the C library's record of the thread may start: not at all on x86-64.
+extern char record_reach;
 
 enum { NO_WAKEUP = 1, FORCE_WAKEUP = 2, AVAILABLE_DATA = 0, RING_SIZE = 1 };
-enum { SP_IN_PT_REGS = 152, PAGE = 4096, STRIDE = 16 * PAGE, FRAME_HEAD = 128, RED_ZONE = 128 };
+enum { PAGE = 4096, STRIDE = 16 * PAGE, FRAME_HEAD = 128, RED_ZONE = 128 };
 enum { LONGEST_STACK = 8 << 20, BLIND_REACH = 256 << 10, MOST_MISSES = 8 };
 enum { MOST_STEPS = 512, MOST_STATES = 512, MOST_FRAMES = 1280 };
 enum kind { SUMMARY, STACK, FRAME };
@@ -78,6 +80,13 @@ static __attribute__((always_inline)) u64 kernel_word(u64 structure, const char 
     return value;
 }
 
+// The compiler takes the address of a name for never null.
+static __attribute__((always_inline)) u64 number(const char *name) {
+    u64 value = (u64)name;
+    __asm__("" : "+r"(value));
+    return value;
+}
+
 // A page that was never touched cannot be read from here, so the copy may have holes.
 static __attribute__((always_inline)) void copy_stack(struct summary *s, u64 self) {
     u64 sp = s->header.address;
@@ -87,8 +96,9 @@ static __attribute__((always_inline)) void copy_stack(struct summary *s, u64 sel
     s->misses = MOST_STEPS;
     if (first_stack - sp < LONGEST_STACK) {
         s->end = first_stack + sizeof(u64);
-    } else if ((u32)s->ids != s->ids >> 32 && self - sp < LONGEST_STACK && word(self) == self) {
-        // The C library keeps a thread's record, which starts with its own address, just above the thread's stack.
+    } else if ((u32)s->ids != s->ids >> 32 && self - sp < LONGEST_STACK &&
+               (number(&record_reach) || word(self) == self)) {
+        // The C library keeps a thread's record just above the thread's stack. On x86-64 it starts with its own address.
         s->end = self;
     } else {
         // Where a coroutine's stack ends is not known.
@@ -113,7 +123,8 @@ static __attribute__((always_inline)) void copy_stack(struct summary *s, u64 sel
 static __attribute__((always_inline)) void copy_python(struct summary *s, u64 self) {
     u32 pid = s->ids >> 32;
     struct python_hint *hint = map_lookup_elem(&python_hints, &pid);
-    if (!hint)
+    // arm64 notes a first thread's pointer only when that leaves a processor.
+    if (!hint || !self)
         return;
 
     // Thread states come and go with each callback from native code, so look for this thread's every time.
@@ -130,7 +141,7 @@ static __attribute__((always_inline)) void copy_python(struct summary *s, u64 se
             s->at = word(s->interpreter + hint->interpreter_threads);
             continue;
         }
-        if (word(state + hint->thread_ident) == self) {
+        if (self - word(state + hint->thread_ident) <= number(&record_reach)) {
             s->c_frame = word(state + hint->thread_cframe);
             s->end = word((hint->through_cframe ? s->c_frame : state) + hint->current_frame);
         }
@@ -156,8 +167,9 @@ __attribute__((section("perf_event"))) int copy(void *context) {
     s->ids = get_current_pid_tgid();
     s->python = NOT_READ;
     s->c_frame = 0;
-    probe_read_kernel(&s->header.address, sizeof(u64), task_pt_regs(get_current_task_btf()) + SP_IN_PT_REGS);
-    u64 self = kernel_word(get_current_task(), &task_fs_base);
+    char *registers = task_pt_regs(get_current_task_btf());
+    probe_read_kernel(&s->header.address, sizeof(u64), registers + number(&sp_in_pt_regs));
+    u64 self = kernel_word(get_current_task(), &task_thread_pointer);
     copy_stack(s, self);
     copy_python(s, self);
     int filling = ringbuf_query(&ring, AVAILABLE_DATA) > ringbuf_query(&ring, RING_SIZE) / 4;

@@ -18,8 +18,21 @@ const PROG_TYPE_PERF_EVENT: u32 = 7;
 const BUSY: u32 = 1 << 31;
 const DISCARDED: u32 = 1 << 30;
 
-const PAGE: usize = 4096;
 const RING_BYTES: usize = 16 << 20;
+
+/// What the program is told of the processor.
+struct Processor {
+    /// In `thread_struct`.
+    thread_pointer: &'static str,
+    sp_in_pt_regs: u32,
+    /// How far below the thread pointer the C library's record of the thread may start.
+    record_reach: u32,
+}
+
+#[cfg(target_arch = "x86_64")]
+const PROCESSOR: Processor = Processor { thread_pointer: "fsbase", sp_in_pt_regs: 152, record_reach: 0 };
+#[cfg(target_arch = "aarch64")]
+const PROCESSOR: Processor = Processor { thread_pointer: "uw", sp_in_pt_regs: 248, record_reach: 4096 };
 
 /// The way from a CPython runtime to its frames, as offsets in bytes.
 #[repr(C)]
@@ -78,10 +91,11 @@ impl Copier {
             kernel_offsets().ok_or_else(|| io::Error::new(ErrorKind::Unsupported, "the kernel has no BTF"))?;
         let values = [&[("ring", MAP, ring.number()), ("python_hints", MAP, pythons.number())][..], &offsets].concat();
         let (program, ring) = (loader::load(OBJECT, "perf_event", PROG_TYPE_PERF_EVENT, 0, &values)?, ring.descriptor);
-        let consumer = MmapOptions::new().len(PAGE).map_raw(ring.as_raw_fd())?;
+        let page = crate::host::page_size();
+        let consumer = MmapOptions::new().len(page).map_raw(ring.as_raw_fd())?;
         // SAFETY: `drain` reads only the records that the kernel has finished writing.
         let producer =
-            unsafe { MmapOptions::new().offset(PAGE as u64).len(PAGE + 2 * RING_BYTES).map(ring.as_raw_fd()) }?;
+            unsafe { MmapOptions::new().offset(page as u64).len(page + 2 * RING_BYTES).map(ring.as_raw_fd()) }?;
         Ok(Self { program, ring, pythons, consumer, producer })
     }
 
@@ -103,7 +117,7 @@ impl Copier {
         let (mut at, end) = (consumed.load(Ordering::Relaxed), produced.load(Ordering::Acquire));
         let mut give_up = None;
         while at < end {
-            let header = start.wrapping_add(PAGE + at as usize % RING_BYTES);
+            let header = start.wrapping_add(self.consumer.len() + at as usize % RING_BYTES);
             // SAFETY: a record starts with an aligned word that the kernel writes atomically.
             let length = unsafe { &*header.cast::<AtomicU32>() }.load(Ordering::Acquire);
             if length & BUSY != 0 {
@@ -150,11 +164,17 @@ fn parse(record: &[u8]) -> Option<(u32, Piece<'_>)> {
 }
 
 /// The offsets that the program needs, under its names for them.
-fn kernel_offsets() -> Option<[(&'static str, u8, u32); 3]> {
+fn kernel_offsets() -> Option<[(&'static str, u8, u32); 5]> {
     let offsets = |types: &[u8]| {
         let offset = |structure, member| btf::member_offset(types, structure, member);
         Some([
-            ("task_fs_base", NUMBER, offset("task_struct", "thread")? + offset("thread_struct", "fsbase")?),
+            ("sp_in_pt_regs", NUMBER, PROCESSOR.sp_in_pt_regs),
+            ("record_reach", NUMBER, PROCESSOR.record_reach),
+            (
+                "task_thread_pointer",
+                NUMBER,
+                offset("task_struct", "thread")? + offset("thread_struct", PROCESSOR.thread_pointer)?,
+            ),
             ("task_mm", NUMBER, offset("task_struct", "mm")?),
             ("mm_start_stack", NUMBER, offset("mm_struct", "start_stack")?),
         ])

@@ -13,8 +13,8 @@ const ITER_CREATE: u32 = 33;
 const PROG_TYPE_TRACING: u32 = 26;
 const TRACE_ITER: u32 = 28;
 
-/// The size of x86-64's `pt_regs`.
-const WORDS: usize = 21;
+/// The part of `pt_regs` that holds the user's registers.
+const WORDS: usize = if cfg!(target_arch = "aarch64") { 34 } else { 21 };
 const BYTES: i32 = WORDS as i32 * 8;
 
 const fn instruction(opcode: u8, destination: u8, source: u8, offset: i16, immediate: i32) -> u64 {

@@ -21,8 +21,7 @@ impl Ring {
     /// `bytes` is rounded up to a power of two. The memory counts against the user's limit on locked pages.
     /// The ring keeps the event alive, even once its descriptor is closed.
     pub fn new(event: &OwnedFd, bytes: usize) -> io::Result<Self> {
-        // SAFETY: only reads a constant.
-        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let page = crate::host::page_size();
         let map = MmapOptions::new().len(page + bytes.max(page).next_power_of_two()).map_raw(event.as_raw_fd())?;
         Ok(Self { map, page, joined: Vec::new() })
     }

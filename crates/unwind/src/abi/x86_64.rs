@@ -7,5 +7,7 @@ pub(crate) const FP: usize = 6;
 pub(crate) const SP: usize = 7;
 pub(crate) const PC: usize = 16;
 /// rbx, rbp and r12 to r15.
-pub(crate) const CALLEE_SAVED: u32 = 1 << 3 | 1 << FP | 0xf << 12;
+pub(crate) const CALLEE_SAVED: u64 = 1 << 3 | 1 << FP | 0xf << 12;
 pub(crate) const WORD: u64 = 8;
+pub(crate) const CALLS_PUSH: bool = true;
+pub(crate) const CFI_DIALECT: gimli::Vendor = gimli::Vendor::Default;

@@ -1,15 +1,12 @@
 //! Just enough of `.eh_frame` to step from a call site to its caller. gimli cannot be had here: the library is
 //! compiled alone, with no dependencies.
 
-use crate::inside::arch::Caller;
+use crate::inside::arch::{CALLS_PUSH, Caller, FRAME_POINTER, RETURN_ADDRESS, STACK_POINTER, unsigned};
 use crate::inside::objects::Object;
 use crate::os;
 
-const RBP: u64 = 6;
-const RSP: u64 = 7;
-const RETURN_ADDRESS: u64 = 16;
-
-/// A kind in the low byte; how far below the frame's top rbp is saved, or 0, from bit 8; the top's offset from bit 32.
+/// A kind in the low byte, and then counts of words: how far below the frame's top the frame pointer is saved, or 0,
+/// from bit 8; likewise the return address, from bit 24; and the top's offset from bit 40.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Rule(pub u64);
 
@@ -21,16 +18,19 @@ impl Rule {
     /// All from `at.sp` up to `high` can be read.
     #[inline(always)]
     pub unsafe fn caller(self, at: Caller, high: u64) -> Option<Caller> {
-        let (offset, rbp_below) = (self.0 >> 32, u64::from(self.0 as u32 >> 8));
+        let bytes = |shift: u32| 8 * u64::from((self.0 >> shift) as u16);
+        let (offset, pointer_below, return_below) =
+            (8 * (self.0 >> 40), bytes(8), if CALLS_PUSH { 8 } else { bytes(24) });
+        let lowest = pointer_below.max(return_below);
         let sp = match self.0 & 0xff {
-            RSP => at.sp.wrapping_add(offset),
-            RBP => at.bp.checked_add(offset).filter(|&sp| sp >= at.sp.wrapping_add(rbp_below.max(8)))?,
+            STACK_POINTER => at.sp.wrapping_add(offset),
+            FRAME_POINTER => at.bp.checked_add(offset).filter(|&sp| sp >= at.sp.wrapping_add(lowest))?,
             _ => return None,
         };
-        // SAFETY: both words lie from `at.sp` up to `sp`, which `rule` has seen to where the base is rsp.
+        // SAFETY: both words lie from `at.sp` up to `sp`, which `rule` has seen to where the base is the stack pointer.
         (sp <= high).then(|| unsafe {
-            let bp = if rbp_below == 0 { at.bp } else { os::peek(sp.wrapping_sub(rbp_below)) };
-            Caller { pc: os::peek(sp.wrapping_sub(8)), sp, bp }
+            let bp = if pointer_below == 0 { at.bp } else { os::peek(sp.wrapping_sub(pointer_below)) };
+            Caller { pc: unsigned(os::peek(sp.wrapping_sub(return_below))), sp, bp }
         })
     }
 }
@@ -152,17 +152,20 @@ pub fn rule(object: &Object, address: u64) -> Option<Rule> {
         Machine { row: Row::default(), saved: [Row::default(); 8], depth: 0, remaining, code_factor, data_factor };
     machine.run(common)?;
     machine.run(function)?;
-    let Row { base, offset, rbp_below, outermost } = machine.row;
-    let is_in_frame = base == RBP || base == RSP && offset >= rbp_below.max(8);
-    let is_plain = is_in_frame && offset < 1 << 31 && matches!(rbp_below, 0 | 8..0x100_0000);
-    if outermost { Some(Rule::OUTERMOST) } else { is_plain.then_some(Rule(base | rbp_below << 8 | offset << 32)) }
+    let Row { base, offset, pointer_below, return_below, outermost } = machine.row;
+    let (return_below, lowest) = (if CALLS_PUSH { 8 } else { return_below }, pointer_below.max(return_below).max(8));
+    let is_in_frame = base == FRAME_POINTER || base == STACK_POINTER && offset >= lowest;
+    let fits = (offset | pointer_below | return_below) % 8 == 0 && offset < 8 << 24 && lowest < 8 << 16;
+    let rule = Rule(base | (pointer_below / 8) << 8 | (return_below / 8) << 24 | (offset / 8) << 40);
+    if outermost { Some(Rule::OUTERMOST) } else { (is_in_frame && fits && return_below != 0).then_some(rule) }
 }
 
 #[derive(Clone, Copy, Default)]
 struct Row {
     base: u64,
     offset: u64,
-    rbp_below: u64,
+    pointer_below: u64,
+    return_below: u64,
     outermost: bool,
 }
 
@@ -210,11 +213,15 @@ impl Machine {
                 0x0e => self.row.offset = program.leb(false)?,
                 0x13 => self.row.offset = program.leb(true)?.wrapping_mul(factor),
                 0x0f => self.row.base = program.block().and(Some(ELSEWHERE))?,
+                // Whether the return address is signed. It is stripped either way.
+                0x2d if !CALLS_PUSH => {}
                 0x2e => _ = program.leb(false)?,
                 _ => return None,
             }
-            if let Some((RBP, below)) = saved {
-                self.row.rbp_below = below;
+            match saved {
+                Some((FRAME_POINTER, below)) => self.row.pointer_below = below,
+                Some((RETURN_ADDRESS, below)) => self.row.return_below = below,
+                _ => {}
             }
             match self.remaining.checked_sub(advance.wrapping_mul(self.code_factor)) {
                 Some(remaining) => self.remaining = remaining,

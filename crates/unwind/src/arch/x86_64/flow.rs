@@ -1,8 +1,9 @@
 //! Following machine code, to learn how deep a frame is and whether a call can have led to it.
 
 use iced_x86::{Code as Opcode, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::arch::findings::{self, Callee};
 use crate::code::Code;
 
 const LONGEST_INSTRUCTION: usize = 15;
@@ -22,20 +23,27 @@ pub struct Shape {
     pub frame_pointer: Option<i64>,
 }
 
-/// Whether execution can get from one address to another without returning.
-#[derive(Clone, Copy, Debug)]
-pub enum Path {
-    Found(Shape),
-    /// A jump could not be followed. The shape is that at the first such jump.
-    Unsure(Option<Shape>),
-    Impossible,
+pub type Path = findings::Path<Shape>;
+
+/// The answers so far.
+#[derive(Default)]
+pub struct Memo {
+    depths: FxHashMap<u64, Option<u64>>,
+    run_ends: FxHashMap<u64, u64>,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub enum Callee {
-    Direct(u64),
-    /// With the present value of the pointer, where it is a global.
-    Indirect(Option<u64>),
+impl Memo {
+    pub fn len(&self) -> usize {
+        self.depths.len() + self.run_ends.len()
+    }
+
+    pub fn depth_to_return(&mut self, code: &dyn Code, pc: u64) -> Option<u64> {
+        *self.depths.entry(pc).or_insert_with(|| depth_to_return(code, pc))
+    }
+
+    pub fn end_of_run(&mut self, code: &dyn Code, pc: u64) -> u64 {
+        *self.run_ends.entry(pc).or_insert_with(|| end_of_run(code, pc))
+    }
 }
 
 /// What the instruction that ends at `address` calls, if it is a call.
@@ -62,7 +70,7 @@ pub fn path_between(code: &dyn Code, entry: u64, pc: u64) -> Path {
 }
 
 /// The first instruction from `pc` on that branches or may change the frame. Up to it, the frame is as it is at `pc`.
-pub fn end_of_run(code: &dyn Code, pc: u64) -> u64 {
+fn end_of_run(code: &dyn Code, pc: u64) -> u64 {
     let mut bytes = [0; LONGEST_RUN];
     let length = code.instructions(pc, &mut bytes);
     let ends = |instruction: &Instruction| {
@@ -76,7 +84,7 @@ pub fn end_of_run(code: &dyn Code, pc: u64) -> u64 {
 }
 
 /// How far the stack pointer rises between `pc` and the function's return.
-pub fn depth_to_return(code: &dyn Code, pc: u64) -> Option<u64> {
+fn depth_to_return(code: &dyn Code, pc: u64) -> Option<u64> {
     match explore(code, pc, |instruction| instruction.flow_control() == FlowControl::Return) {
         Path::Found(shape) if !shape.grows => u64::try_from(-shape.depth).ok(),
         _ => None,

@@ -3,18 +3,26 @@
 mod flow;
 mod spin;
 
-pub(crate) use flow::{Callee, Path, callee_before, depth_to_return, end_of_run, path_between};
-use model::Memory;
-pub use spin::{Spin, spin_at};
+use std::ops::Range;
 
-use crate::abi::{PC, SP, WORD};
+pub(crate) use flow::{Memo, Path, callee_before, path_between};
+use model::Memory;
+pub use spin::spin_at;
+
+use super::findings::{Delivery, Stopped};
+use crate::abi::{FP, PC, SP, WORD};
+use crate::code::Code;
 use crate::registers::Registers;
+use crate::stop::Stop;
 
 /// The bytes below the stack pointer that a function may use.
 pub const RED_ZONE: u64 = 128;
 
 /// `sample_regs_user` for [`Registers::from_perf`]: the general registers, without flags and segments.
 pub const PERF_REGISTER_MASK: u64 = 0xff_01ff;
+
+/// The length of `user_regs_struct`, in words.
+pub const KERNEL_REGISTERS: usize = 27;
 
 const NONE: usize = usize::MAX;
 const PERF_ORDER: [usize; 24] =
@@ -53,14 +61,6 @@ impl Registers {
     }
 }
 
-/// What the kernel saved on a thread's stack to deliver a signal.
-pub struct Delivery {
-    /// The signals that were blocked before.
-    pub blocked: u64,
-    /// The signal, if the handler takes a `siginfo_t`, or if the thread had just sent it to itself. Else anything.
-    pub hints: [u64; 2],
-}
-
 /// `sp` is the stack pointer of the frame that a handler returns to.
 pub fn delivery(sp: u64, memory: &dyn Memory) -> Option<Delivery> {
     const MASK_OFFSET: u64 = 296;
@@ -69,21 +69,41 @@ pub fn delivery(sp: u64, memory: &dyn Memory) -> Option<Delivery> {
     Some(Delivery { blocked: memory.u64(sp.wrapping_add(MASK_OFFSET))?, hints })
 }
 
-/// The number and arguments of the system call that a thread with these `pt_regs` is in.
-pub fn syscall_of(words: &[u64]) -> Option<(u64, [u64; 6])> {
-    let number = words.get(PT_REGS_SYSCALL).copied().filter(|&number| number as i64 >= 0)?;
+/// A call that the thread was asleep in has `EINTR` for its result, or one of the kernel's `ERESTART` codes.
+pub fn stopped(words: &[u64], _: &dyn Code) -> Stopped {
     let registers = Registers::from_kernel(words);
-    Some((number, SYSCALL_ARGUMENTS.map(|register| registers.get(register).unwrap_or(0))))
-}
-
-/// Whether a system call's result is `EINTR` or one of the kernel's `ERESTART` codes: the thread was asleep in it.
-pub fn was_interrupted(registers: &Registers) -> bool {
-    registers.get(0).is_some_and(|result| matches!(result as i64, -4 | -516..=-512))
+    let was_asleep = registers.get(0).is_some_and(|result| matches!(result as i64, -4 | -516..=-512));
+    let number = words.get(PT_REGS_SYSCALL).copied().filter(|&number| number as i64 >= 0 && was_asleep);
+    let arguments = SYSCALL_ARGUMENTS.map(|register| registers.get(register).unwrap_or(0));
+    Stopped { registers, syscall: number.map(|number| (number, arguments)) }
 }
 
 /// `fs_base`, in the registers of ptrace and core files. It is the thread's `pthread_t`.
 pub fn thread_pointer(words: &[u64]) -> Option<u64> {
     words.get(21).copied()
+}
+
+/// Return addresses are not signed here.
+pub(crate) fn unsigned(_: &dyn Code, word: u64) -> u64 {
+    word
+}
+
+/// Where in a frame its return address is kept.
+pub fn return_slot(_: &dyn Code, frame: Range<u64>, _: u64, _: &dyn Memory) -> Option<u64> {
+    Some(frame.end.wrapping_sub(WORD))
+}
+
+/// A caller of which only the slot of the return address is known.
+pub(crate) fn returning_through(slot: u64, stack: &dyn Memory) -> Result<Registers, Stop> {
+    Ok([(PC, stack.u64(slot).ok_or(Stop::Unreadable(slot))?), (SP, slot.wrapping_add(WORD))].into_iter().collect())
+}
+
+/// Go keeps the caller's frame pointer under the return address in every frame that has a size.
+pub(crate) fn go_caller(size: u64, sp: u64, registers: &Registers, stack: &dyn Memory) -> Result<Registers, Stop> {
+    let slot = sp.wrapping_add(size);
+    let mut caller = returning_through(slot, stack)?;
+    caller.set(FP, if size > 0 { stack.u64(slot.wrapping_sub(WORD)) } else { registers.get(FP) });
+    Ok(caller)
 }
 
 /// Whether the code calls `rt_sigreturn`. musl and Go give that trampoline no unwind rules.

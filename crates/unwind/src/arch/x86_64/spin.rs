@@ -4,22 +4,13 @@ use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
 use rustc_hash::FxHashSet;
 
 use super::flow::{Window, global_pointer};
+use crate::arch::findings::Spin;
 use crate::code::Code;
 
 const INSTRUCTION_BUDGET: usize = 400;
 /// Unoptimised code reads an atomic through calls.
 const DEEPEST_CALL: usize = 8;
 const YIELD: &[u8; 7] = b"\xb8\x18\0\0\0\x0f\x05";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Spin {
-    /// It stores nothing. It may still be counting or searching in its registers.
-    Plain,
-    /// It also says that it waits, with the instruction made for that.
-    Pausing,
-    /// It gives its processor away.
-    Yielding,
-}
 
 /// Whether execution can come back to `pc` without storing a result. `returns` are the callers, innermost first.
 pub fn spin_at(code: &dyn Code, pc: u64, returns: &[u64]) -> Option<Spin> {

@@ -1,11 +1,9 @@
-//! The x86-64 code that the program and the loader call.
-//!
-//! No GPU function is exported, since that would change what the program binds to.
+//! x86-64.
 
 use core::arch::naked_asm;
 
-use super::arch::Wrappers;
-use super::{dispatch, imports, lookup};
+use crate::inside::arch::Wrappers;
+use crate::inside::{dispatch, imports, lookup};
 
 /// Every wrapper jumps here with the number of its binding in eax.
 #[unsafe(naked)]
@@ -51,7 +49,7 @@ unsafe extern "C" fn enter() {
 
 /// One for each binding: `mov eax, N`, then `jmp enter`.
 #[unsafe(naked)]
-unsafe extern "C" fn wrappers() {
+pub unsafe extern "C" fn wrappers() {
     naked_asm!(
         ".cfi_startproc",
         ".set .Lstallscope_binding, 0",
@@ -95,8 +93,6 @@ pub unsafe extern "C" fn dlsym() {
     )
 }
 
-/// The `_init` that glibc gives every library calls this, if it exists, after relocation and before the library's
-/// constructors. Standing in front of `dlopen` instead would come too late for those, and change its search path.
 #[unsafe(naked)]
 #[cfg_attr(preload, unsafe(no_mangle))]
 pub unsafe extern "C" fn __gmon_start__() {
@@ -110,12 +106,3 @@ pub unsafe extern "C" fn __gmon_start__() {
         library_starts = sym imports::library_starts,
     )
 }
-
-pub extern "C" fn constructor() {
-    imports::program_starts(Wrappers(wrappers as *const () as u64));
-}
-
-#[cfg(preload)]
-#[used]
-#[unsafe(link_section = ".init_array")]
-static CONSTRUCTOR: extern "C" fn() = constructor;

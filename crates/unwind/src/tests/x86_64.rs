@@ -1,58 +1,15 @@
-//! Walks over made-up code, tables and stacks.
+//! Walks over x86-64's code.
 
-use std::sync::Arc;
-
-use model::{FoundBy, Memory, MemoryCopy};
+use model::FoundBy;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::{Cfi, CfiSection, CfiTable, Code, Registers, RuntimeFrame, Stop, Unwinder, Walk, abi};
+use super::program::*;
+use crate::{Code, Stop, abi};
 
-const TEXT: u64 = 0x1000;
-const STACK: u64 = 0x7000_0000;
-const FUNCTION_SIZE: u64 = 0x40;
 const RBX: usize = 3;
-
-const CFA_OFFSET: u8 = 0x0e;
-const CFA_IS: u8 = 0x0c;
-const CFA_EXPRESSION: u8 = 0x0f;
 const OUTERMOST: [u8; 2] = [0x07, 16];
-
-/// Functions of one size, each with its own call frame instructions or none.
-struct Program {
-    text: Vec<u8>,
-    table: CfiTable,
-}
-
-impl Program {
-    fn new(mut text: Vec<u8>, functions: &[Option<Vec<u8>>]) -> Self {
-        text.resize(functions.len() * FUNCTION_SIZE as usize, 0xcc);
-        let entry = |body: Vec<u8>| [(body.len() as u32).to_le_bytes().to_vec(), body].concat();
-        // The CFA is rsp + 8, with the return address just below it.
-        let mut bytes = entry(vec![0xff, 0xff, 0xff, 0xff, 1, 0, 1, 0x78, 16, CFA_IS, 7, 8, 0x90, 1]);
-        for (index, instructions) in functions.iter().enumerate() {
-            let range = [start(index), FUNCTION_SIZE].map(u64::to_le_bytes).concat();
-            bytes.extend(
-                instructions.iter().flat_map(|instructions| entry([&[0; 4], &range[..], instructions].concat())),
-            );
-        }
-        Self {
-            text,
-            table: CfiTable::debug_frame(CfiSection { range: 0..bytes.len(), file: Arc::new(bytes), address: 0 }),
-        }
-    }
-
-    fn walk(&self, registers: impl IntoIterator<Item = (usize, u64)>, stack: &[u64]) -> Walk {
-        let bytes: Vec<_> = stack.iter().flat_map(|word| word.to_le_bytes()).collect();
-        let registers = [(abi::PC, start(0) + 1), (abi::SP, STACK)].into_iter().chain(registers).collect::<Registers>();
-        Unwinder::default().walk(self, &registers, &MemoryCopy { start: STACK, bytes: &bytes })
-    }
-}
-
-fn start(function: usize) -> u64 {
-    TEXT + function as u64 * FUNCTION_SIZE
-}
 
 /// After the first instruction of a function, which in these programs is a call.
 fn back_in(function: usize) -> u64 {
@@ -66,44 +23,6 @@ fn calling_chain(functions: usize) -> Vec<u8> {
     let mut text = function.repeat(functions);
     text[..5].fill(0x90);
     text
-}
-
-impl Code for Program {
-    fn is_code(&self, address: u64) -> bool {
-        address.wrapping_sub(TEXT) < self.text.len() as u64
-    }
-
-    fn is_generated(&self, _: u64) -> bool {
-        false
-    }
-
-    fn instructions(&self, address: u64, buffer: &mut [u8]) -> usize {
-        MemoryCopy { start: TEXT, bytes: &self.text }.read(address, buffer)
-    }
-
-    fn pointer_at(&self, _: u64) -> Option<u64> {
-        None
-    }
-
-    fn cfi(&self, address: u64) -> Option<Cfi> {
-        self.table.lookup(address, 0)
-    }
-
-    fn runtime_frame(&self, _: u64) -> Option<RuntimeFrame> {
-        None
-    }
-
-    fn function_start(&self, address: u64) -> Option<u64> {
-        self.is_code(address).then_some(address - address % FUNCTION_SIZE)
-    }
-
-    fn entry_point(&self, _: u64) -> Option<u64> {
-        None
-    }
-}
-
-fn pcs(walk: &Walk) -> Vec<u64> {
-    walk.frames.iter().map(|frame| frame.pc).skip(1).collect()
 }
 
 #[test]

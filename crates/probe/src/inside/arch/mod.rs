@@ -1,18 +1,18 @@
-//! x86-64's calling convention and relocations.
+//! The processor's calling convention and relocations.
+
+#[cfg(target_arch = "aarch64")]
+mod aarch64;
+#[cfg(target_arch = "x86_64")]
+mod x86_64;
+
+#[cfg(target_arch = "aarch64")]
+pub use aarch64::*;
+#[cfg(target_arch = "x86_64")]
+pub use x86_64::*;
 
 use crate::shared::calls::MAX_ARGUMENTS;
 
 pub type Arguments = [u64; MAX_ARGUMENTS];
-
-/// The stack as a wrapper leaves it. Arguments past the sixth follow it.
-#[repr(C)]
-pub struct Frame {
-    registers: [u64; 6],
-    /// In the stubs of some linkers, r11 tells the loader which function to bind.
-    r11_and_padding: [u64; 2],
-    rbp: u64,
-    return_address: u64,
-}
 
 /// The registers of the function that made a call, as they will be when it returns.
 #[derive(Clone, Copy)]
@@ -26,7 +26,7 @@ impl Frame {
     /// The word that holds an argument. The convention gives the callee those on the stack to change, too.
     #[inline(always)]
     fn slot(frame: *mut Self, index: u8) -> *mut u64 {
-        let skipped = if index < 6 { 0 } else { size_of::<Self>() / 8 - 6 };
+        let skipped = if index < IN_REGISTERS { 0 } else { size_of::<Self>() / 8 - usize::from(IN_REGISTERS) };
         frame.cast::<u64>().wrapping_add(usize::from(index) + skipped)
     }
 }
@@ -48,15 +48,15 @@ impl Passed {
     #[inline(always)]
     pub fn caller(self) -> Caller {
         // SAFETY: promised to `new`.
-        let Frame { rbp, return_address, .. } = unsafe { &*self.frame };
-        Caller { pc: *return_address, sp: self.frame as u64 + size_of::<Frame>() as u64, bp: *rbp }
+        let Frame { frame_pointer, return_address, .. } = unsafe { &*self.frame };
+        Caller { pc: *return_address, sp: self.frame as u64 + size_of::<Frame>() as u64, bp: *frame_pointer }
     }
 
     /// The high half of a 32-bit argument is whatever the caller left there. Past the last, it means nothing.
     #[inline(always)]
     pub fn get(self, index: u8) -> u64 {
         // SAFETY: a saved register, or one of the arguments that the caller pushed.
-        if index < 6 || index < self.arity { unsafe { Frame::slot(self.frame, index).read() } } else { 0 }
+        if index < IN_REGISTERS || index < self.arity { unsafe { Frame::slot(self.frame, index).read() } } else { 0 }
     }
 
     #[inline(always)]
@@ -76,38 +76,8 @@ impl Passed {
     #[inline(always)]
     pub unsafe fn pass_to(self, function: u64) -> u64 {
         // SAFETY: the caller's promise.
-        unsafe { pass_on(self.frame, self.arity.saturating_sub(6).into(), function) }
+        unsafe { pass_on(self.frame, self.arity.saturating_sub(IN_REGISTERS).into(), function) }
     }
-}
-
-/// Calls `function` with the frame's registers, and a copy of so many words that follow it.
-#[unsafe(naked)]
-unsafe extern "C" fn pass_on(frame: *const Frame, words: usize, function: u64) -> u64 {
-    core::arch::naked_asm!(
-        ".cfi_startproc",
-        "sub rsp, {room}",
-        ".cfi_adjust_cfa_offset {room}",
-        "mov rax, rdx",
-        "test esi, esi",
-        "jz 3f",
-        "2: mov rdx, [rdi + {size} - 8 + 8 * rsi]",
-        "mov [rsp - 8 + 8 * rsi], rdx",
-        "dec esi",
-        "jnz 2b",
-        "3: mov rsi, [rdi + 8]",
-        "mov rdx, [rdi + 16]",
-        "mov rcx, [rdi + 24]",
-        "mov r8, [rdi + 32]",
-        "mov r9, [rdi + 40]",
-        "mov rdi, [rdi]",
-        "call rax",
-        "add rsp, {room}",
-        ".cfi_adjust_cfa_offset -{room}",
-        "ret",
-        ".cfi_endproc",
-        room = const 8 * ((MAX_ARGUMENTS - 6) | 1),
-        size = const size_of::<Frame>(),
-    )
 }
 
 /// Calls a function of integers and pointers. The convention lets it ignore the arguments that it does not have.
@@ -146,18 +116,12 @@ pub struct Wrappers(pub u64);
 
 impl Wrappers {
     pub const COUNT: usize = 4096;
-    const BYTES_EACH: u64 = 10;
 
     pub fn at(self, index: usize) -> u64 {
-        self.0 + index as u64 * Self::BYTES_EACH
+        self.0 + index as u64 * WRAPPER_BYTES
     }
 
     pub fn contain(self, address: u64) -> bool {
         (self.0..self.at(Self::COUNT)).contains(&address)
     }
 }
-
-/// The relocations that put a function's address in a word.
-pub const ABSOLUTE: u32 = 1;
-pub const GLOBAL_DATA: u32 = 6;
-pub const JUMP_SLOT: u32 = 7;
