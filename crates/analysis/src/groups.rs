@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 
 use facts::{ByStack, Roles};
 use model::python::Gil;
-use model::{Frame, Holder, Process, Thread, Via};
+use model::{Frame, Holder, Process, Routine, Thread, Via};
 use rustc_hash::{FxHashMap, FxHashSet, FxHasher};
 
 use crate::place::{path, place};
@@ -67,19 +67,32 @@ pub fn threads<'a>(process: &'a Process, roles: &Roles) -> Vec<Vec<&'a Thread>> 
     let mut signatures = Signatures(roles, ByStack::default());
     let mut groups = group_by(&process.threads, |thread| {
         let python = thread.python.as_ref().and_then(|python| python.wait.as_ref()).map(|wait| (wait.on, wait.owner));
-        (signatures.of(process, thread), lock_of(thread), python)
+        (signatures.of(process, thread), lock_of(thread), python, thread.managed.as_ref().and_then(|it| it.waits_for.as_ref()))
     });
     let holders: FxHashSet<_> = process.threads.iter().filter_map(lock_of).flat_map(|lock| &lock.holders).collect();
+    let has_own_frame = |thread: &Thread| thread.managed.is_some() && roles.of(process, &thread.frames).contains(&facts::Role::Own);
     let urgency = |thread: &Thread| match thread.state {
         _ if thread.gpu_runtime.is_some() => 0,
         'D' => 6,
         _ if holders.contains(&Holder::Thread(thread.tid)) => 5,
         'R' => 4,
         _ if lock_of(thread).is_some() || thread.python.as_ref().is_some_and(|p| p.gil == Some(Gil::Holds)) => 3,
-        _ if thread.tid == process.pid => 2,
+        _ if thread.managed.as_ref().is_some_and(|it| it.waits_for.is_some()) => 3,
+        _ if thread.tid == process.pid || has_own_frame(thread) => 2,
         _ => 1,
     };
     groups.sort_by_cached_key(|group| (Reverse(group.iter().map(|thread| urgency(thread)).max()), group.len()));
+    groups
+}
+
+/// The process's routines by where they are and who made them: the program's first, and of those the unusual.
+pub fn routines(process: &Process) -> Vec<Vec<&Routine>> {
+    let mut places = ByStack::default();
+    let mut groups = group_by(&process.routines, |it| {
+        let frames = *places.get(&it.frames, || it.frames.iter().fold(0, |sum, frame| hash((sum, place(frame)))));
+        (frames, &it.state, &it.end, it.created_by.as_ref().map(|frame| frame.offset))
+    });
+    groups.sort_by_key(|group| (group[0].is_runtimes, group.len()));
     groups
 }
 

@@ -22,6 +22,8 @@ pub struct Actor<'a> {
     pub thread: &'a Thread,
     pub frames: &'a Stack,
     pub purpose: Purpose,
+    /// It is the one that the rest of its program is there for.
+    pub is_lead: bool,
     pub pose: Pose,
     pub listens: Option<Listens>,
     /// It waits on a connection that it made to a server.
@@ -53,10 +55,15 @@ pub enum Kind<'a> {
     Task {
         scheduler: &'static str,
         name: &'a str,
-        /// Its program ends when it does.
-        is_main: bool,
         /// It was in the same wait at the start of a watch and at its end.
         has_stayed: bool,
+    },
+    /// A thread that its runtime schedules, on whichever of the kernel's is free. Its own is a placeholder.
+    Routine {
+        noun: &'a str,
+        id: u64,
+        /// It did not run during the watch. Absent after a single look.
+        has_stayed: Option<bool>,
     },
     /// A rank's unfinished operations, where no thread is seen to wait for them.
     Queue,
@@ -143,6 +150,7 @@ impl<'a> Actor<'a> {
             kind: Kind::Thread,
             frames: &thread.frames,
             purpose: Purpose::Program,
+            is_lead: thread.tid == process.pid,
             pose: Pose::Other,
             listens: None,
             asks_server: false,
@@ -170,13 +178,9 @@ impl<'a> Actor<'a> {
         self.trouble.get_or_insert_default()
     }
 
-    /// Whether it is the thread or the task that the rest of its program is there for.
-    pub fn leads(&self) -> bool {
-        if let Kind::Task { is_main, .. } = self.kind { is_main } else { self.is_main() }
-    }
-
+    /// Whether a runtime schedules it, so that its thread tells nothing of its wait.
     pub fn is_task(&self) -> bool {
-        matches!(self.kind, Kind::Task { .. })
+        matches!(self.kind, Kind::Task { .. } | Kind::Routine { .. })
     }
 
     pub fn has_exited(&self) -> bool {

@@ -26,6 +26,7 @@ pub struct Facts<'a> {
 #[derive(Clone, Debug, Default)]
 pub struct Family {
     pub threads: Range<Id>,
+    pub routines: Range<Id>,
     /// Ranks with different keys are of different jobs, if their numbers say that there are several.
     pub job: Option<u64>,
     /// All ranks of its job were started on its host.

@@ -21,6 +21,10 @@ pub enum Trap<'a> {
         /// Every worker was read.
         is_sure: bool,
     },
+    /// The code of no thread goes on to unlock what it waits for, or to count it down.
+    NobodyReleases,
+    /// The others have stopped for their runtime, which cannot go on until this one has too.
+    DelaysSafepoint,
     /// It waits for peers of which none was found.
     PeersMissing { arrived: u32, size: u32 },
 }

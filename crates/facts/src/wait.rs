@@ -78,6 +78,8 @@ pub enum Reach {
     /// Only its process's threads that themselves wait without end, and those that run foreign code. The others have
     /// no way to get at what it waits on.
     Few,
+    /// Nothing that can still run has a way to get at what it waits on.
+    Nobody,
     Anyone,
 }
 

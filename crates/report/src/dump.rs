@@ -10,7 +10,7 @@ use model::{End, Process, Snapshot, Thread};
 
 use crate::stack::{self, Layout};
 use crate::terminal::{ALARM, CAUTION, FAINT, STRONG, Text, count, duration};
-use crate::words;
+use crate::{routines, words};
 
 const LONGEST_COMMAND: usize = 160;
 const MOST_NAMES: usize = 3;
@@ -32,13 +32,12 @@ pub fn write(snapshot: &Snapshot, roles: &Roles, all: bool, out: &mut dyn Write)
             }
         }
         tasks(process, roles, layout, out)?;
+        routines::write(process, roles, layout, out)?;
     }
     if hidden > 0 {
-        writeln!(
-            out,
-            "\n{FAINT}{} of the Python interpreter left out (--all).{FAINT:#}",
-            count(hidden, "native frame")
-        )?;
+        let is_pythons = snapshot.processes.iter().all(|process| process.threads.iter().all(|it| it.managed.is_none()));
+        let (noun, owner) = if is_pythons { ("native frame", "Python interpreter") } else { ("frame", "virtual machine") };
+        writeln!(out, "\n{FAINT}{} of the {owner} left out (--all).{FAINT:#}", count(hidden, noun))?;
     }
     Ok(())
 }
@@ -60,6 +59,7 @@ fn heading(group: &ProcessGroup, has_hosts: bool, all: bool, out: &mut dyn Write
         has_hosts.then(|| format!("on {}", words::some_of(processes.iter().map(|p| p.host.clone()), MOST_NAMES))),
     );
     facts.extend(first.python.as_ref().map(|python| format!("Python {}", python.version)));
+    facts.extend(first.runtimes.iter().cloned());
     let facts = if facts.is_empty() { String::new() } else { format!(" ({})", facts.join(", ")) };
     let noun = if processes.len() == 1 { "Process" } else { "Processes" };
     let pids = words::ranges(processes.iter().map(|process| process.pid));
@@ -101,8 +101,8 @@ fn thread_group(
     out: &mut dyn Write,
 ) -> io::Result<usize> {
     let first = threads[0];
-    let name = |thread: &&Thread| match thread.python.as_ref().and_then(|python| python.name.as_ref()) {
-        Some(name) if thread.name.is_empty() => format!("\"{name}\""),
+    let name = |thread: &&Thread| match thread.given_name() {
+        Some(name) if thread.name.is_empty() || thread.managed.is_some() => format!("\"{name}\""),
         Some(name) if *name != thread.name => format!("\"{name}\" ({})", thread.name),
         // A core file has no names.
         None if thread.name.is_empty() => "unnamed".into(),
@@ -161,6 +161,7 @@ pub(crate) fn remarks(threads: &[&Thread]) -> Vec<String> {
     }
     let lock = first.wait.as_ref().and_then(|wait| words::lock(wait.on.as_ref()?));
     remarks.extend(lock.map(|lock| format!("waits for {lock}")));
+    remarks.extend(first.managed.iter().flat_map(|managed| &managed.waits_for).map(|it| format!("waits for {it}")));
     remarks.extend((!python_waits.is_empty()).then(|| format!("waits in {python_waits}")));
     if threads.iter().any(|thread| thread.paused_us > 0) {
         remarks.push(match threads {

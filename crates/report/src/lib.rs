@@ -7,6 +7,7 @@ pub mod movement;
 mod page;
 pub mod profile;
 pub mod slow;
+mod routines;
 mod stack;
 pub mod terminal;
 pub mod why;

@@ -32,9 +32,9 @@ struct Fold<'a> {
 
 /// Returns how many of the interpreter's frames it left out.
 pub fn write(frames: &[Frame], roles: &[Role], layout: Layout, out: &mut dyn Write) -> io::Result<usize> {
-    let first_python = frames.iter().position(Frame::is_python).filter(|_| !layout.all);
-    // Inside the innermost Python frame, only what passes the call on is left out: the rest tells what the thread does.
-    let is_shown = |&(index, _): &(usize, &Frame)| match (first_python, roles.get(index)) {
+    let first_managed = frames.iter().position(Frame::is_managed).filter(|_| !layout.all);
+    // Inside the innermost Python or Java frame, only what passes the call on is left out: the rest tells what the thread does.
+    let is_shown = |&(index, _): &(usize, &Frame)| match (first_managed, roles.get(index)) {
         (Some(_), Some(Role::Glue)) => false,
         (Some(first), Some(Role::Interpreter)) => index < first,
         _ => true,
@@ -60,7 +60,7 @@ pub fn write(frames: &[Frame], roles: &[Role], layout: Layout, out: &mut dyn Wri
         }
         let repeats = fold.frames.len() / fold.period;
         for (at, &frame) in fold.frames[..fold.period].iter().enumerate() {
-            let style = if frame.is_python() { PYTHON } else { Style::new() };
+            let style = if frame.is_managed() { PYTHON } else { Style::new() };
             let margin = if fold.period > 1 { "  │ " } else { "    " };
             let alike = || fold.frames[at..].iter().step_by(fold.period);
             let has_one_line = alike().all(|other| other.line == frame.line);
@@ -102,7 +102,7 @@ fn whereabouts(frame: &Frame, with_line: bool, in_full: bool) -> String {
         None => file.into(),
     });
     let module = match frame.offset {
-        _ if frame.is_python() || frame.function.is_none() => None,
+        _ if frame.is_managed() || frame.function.is_none() => None,
         Some(offset) if in_full => Some(format!("{}+{offset:#x}", frame.module)),
         _ => Some(frame.module.to_string()),
     };

@@ -8,13 +8,13 @@ const LONG_NAME: usize = 72;
 const MOST_RANGES: usize = 8;
 
 /// `0,1,3`, `4-9,12`; cut short when there are many.
-pub fn ranges(numbers: impl IntoIterator<Item = u32>) -> String {
-    let mut numbers: Vec<_> = numbers.into_iter().collect();
+pub fn ranges(numbers: impl IntoIterator<Item: Into<u64>>) -> String {
+    let mut numbers: Vec<u64> = numbers.into_iter().map(Into::into).collect();
     numbers.sort_unstable();
     numbers.dedup();
-    let run = |run: &[u32]| match run {
+    let run = |run: &[u64]| match run {
         [first, _, .., last] => format!("{first}-{last}"),
-        _ => run.iter().map(u32::to_string).collect::<Vec<_>>().join(","),
+        _ => run.iter().map(u64::to_string).collect::<Vec<_>>().join(","),
     };
     let mut runs: Vec<_> = numbers.chunk_by(|a, b| a + 1 == *b).take(MOST_RANGES + 1).map(run).collect();
     if runs.len() > MOST_RANGES {
@@ -129,8 +129,8 @@ mod tests {
     fn numbers_fold_into_ranges() {
         assert_eq!(numbered("rank", [3, 0, 1]), "ranks 0,1,3");
         assert_eq!(numbered("rank", [2, 2]), "rank 2");
-        assert_eq!(ranges((4..10).chain([12])), "4-9,12");
-        assert!(ranges((0..100).map(|number| number * 2)).ends_with("14,…"));
+        assert_eq!(ranges((4..10u32).chain([12])), "4-9,12");
+        assert!(ranges((0..100u32).map(|number| number * 2)).ends_with("14,…"));
     }
 
     #[test]

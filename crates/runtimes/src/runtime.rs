@@ -81,10 +81,11 @@ pub fn native_part(frames: &[Frame]) -> &[Frame] {
     &frames[..frames.iter().position(Frame::is_python).unwrap_or(frames.len())]
 }
 
-/// Says that `what` is not read, if any thread is in one of the functions.
-pub fn mark_unread(facts: &mut Facts, functions: &[&str], what: &'static str) {
+/// For snapshots from before a runtime was read: says that `what` is not, if a thread is in one of the functions.
+pub fn mark_unread(facts: &mut Facts, runtime: &str, functions: &[&str], what: &'static str) {
     let mut known = ByStack::default();
     let is_in = |frames: &[Frame]| frames.iter().any(|frame| functions.contains(&function(frame)));
-    let first = facts.actors.iter().position(|actor| *known.get(actor.frames, || is_in(actor.frames)));
+    let has_record = |process: &Process| process.records.iter().any(|record| *record.runtime == *runtime);
+    let first = facts.actors.iter().position(|actor| !has_record(actor.process) && *known.get(actor.frames, || is_in(actor.frames)));
     facts.unread.extend(first.map(|id| (id, what)));
 }

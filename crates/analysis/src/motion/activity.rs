@@ -102,10 +102,10 @@ fn waits_for_device(actor: &Actor, summary: &Summary) -> bool {
 impl Activity {
     pub fn of(actor: &Actor, summary: Option<&Summary>) -> Self {
         let (Some(watch), Some(whole @ Summary { motion, .. })) = (actor.process.watch, summary) else {
-            return if matches!(actor.kind, Kind::Task { has_stayed: true, .. }) {
-                Self::Still
-            } else {
-                Self::Unwatched
+            return match actor.kind {
+                Kind::Task { has_stayed: true, .. } | Kind::Routine { has_stayed: Some(true), .. } => Self::Still,
+                Kind::Routine { has_stayed: Some(false), .. } => Self::Ticking,
+                _ => Self::Unwatched,
             };
         };
         let span_ms = motion.span_ms.max(watch.duration_ms).max(1);
@@ -142,6 +142,8 @@ impl Activity {
         let span_us = motion.span_ms.max(watch.duration_ms).saturating_mul(1000);
         match (self, actor.purpose) {
             (_, Purpose::Housekeeping) => Advance::None,
+            // Its runtime tells for the whole process.
+            _ if actor.is_task() => Advance::None,
             // On a crowded machine a helper that only polls is often found waiting for a processor.
             (_, Purpose::Helper) if motion.cpu_us < span_us / 100 * BUSY_PERCENT => Advance::None,
             (Self::Working, _) if is_in_rut(actor, summary) => Advance::Faint,

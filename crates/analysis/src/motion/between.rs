@@ -31,11 +31,11 @@ pub struct Change<'a> {
     pub pid: u32,
     pub tid: u32,
     pub rank: Option<u32>,
-    /// Python's name for the thread, or else the kernel's.
+    /// The program's name for the thread, or else the kernel's.
     pub name: &'a str,
     /// Processor time between the readings.
     pub cpu_us: Option<u64>,
-    /// The frames that differ, innermost first: only Python's, if any of those do.
+    /// The frames that differ, innermost first: only Python's or Java's, if any of those do.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub before: Vec<&'a Frame>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -148,7 +148,7 @@ fn change<'a>(process: &'a Process, thread: &'a Thread) -> Change<'a> {
         pid: process.pid,
         tid: thread.tid,
         rank: process.rank,
-        name: thread.python.as_ref().and_then(|python| python.name.as_ref()).unwrap_or(&thread.name),
+        name: thread.given_name().unwrap_or(&thread.name),
         cpu_us: None,
         before: Vec::new(),
         after: Vec::new(),
@@ -194,11 +194,11 @@ fn differing<'a>(
         summarise(&facts.roles, process, thread).filter(|it| it.motion.spins).map(|it| it.motion.steady_frames)
     };
     let depth = steady(earlier).zip(steady(later)).map_or(usize::MAX, |(earlier, later)| earlier.min(later));
-    let rests = |only_python: bool| {
+    let rests = |only_managed: bool| {
         let [mut before, mut after] = [earlier, later].map(|(process, thread)| {
             let mut path = path(&facts.roles, process, &thread.frames);
             path.truncate(depth);
-            path.retain(|frame| frame.is_python() || !only_python);
+            path.retain(|frame| frame.is_managed() || !only_managed);
             path
         });
         let shared = shared(&before, &after);

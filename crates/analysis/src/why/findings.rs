@@ -92,7 +92,7 @@ fn telling(graph: &Graph, finding: &Finding) -> Option<(bool, bool, bool)> {
     };
     let is_cycle = finding.cause == Cause::Cycle;
     is_aside.then(|| {
-        (any(|it| it.actor.is_task()), is_cycle || any(|it| it.actor.leads()), any(|it| !it.actor.is_runtimes()))
+        (any(|it| it.actor.is_task()), is_cycle || any(|it| it.actor.is_lead), any(|it| !it.actor.is_runtimes()))
     })
 }
 

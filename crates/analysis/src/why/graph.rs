@@ -127,6 +127,11 @@ impl<'a> Graph<'a> {
         self.families[self.nodes[id].actor.family].threads.clone()
     }
 
+    /// Those, and the ones that its runtime schedules on them.
+    pub fn members(&self, family: usize) -> impl Iterator<Item = Id> + use<> {
+        self.families[family].threads.clone().chain(self.families[family].routines.clone())
+    }
+
     /// The thread that stands for a process: its first that has not exited.
     pub fn principal(&self, member: Id) -> Id {
         self.siblings(member).find(|&id| !self.nodes[id].actor.has_exited()).unwrap_or(member)
@@ -163,6 +168,7 @@ impl<'a> Graph<'a> {
                 Some(need) if need.targets.is_empty() => match reach {
                     Some(Reach::Job) if self.families.len() == 1 => moving.push(id),
                     Some(Reach::Job) => wakes[job].push(id),
+                    Some(Reach::Nobody) => {}
                     Some(Reach::Few) => few.entry(node.actor.family).or_insert_with(Vec::new).push(id),
                     _ => wakes[process(id)].push(id),
                 },
@@ -198,8 +204,8 @@ impl<'a> Graph<'a> {
         let choose = |(id, node): (Id, &Node)| if node.part.is_some() { node.next } else { self.target(id) };
         let mut next: Vec<_> = self.nodes.iter().enumerate().map(choose).collect();
         // Whoever waits for a thread whose tasks can never move is to be told of the main one.
-        let mains =
-            self.nodes.iter().enumerate().filter(|(_, it)| it.actor.is_task() && it.actor.leads() && it.is_unwakeable);
+        let is_main_task = |node: &Node| node.actor.is_task() && node.actor.is_lead;
+        let mains = self.nodes.iter().enumerate().filter(|(_, it)| is_main_task(it) && it.is_unwakeable);
         let mains: Vec<_> = mains.collect();
         let awaited: rustc_hash::FxHashSet<_> =
             next.iter().take_while(|_| !mains.is_empty()).flatten().copied().collect();

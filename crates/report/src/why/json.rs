@@ -44,6 +44,9 @@ struct Place<'a> {
     /// The name of a task, which has the ids of the thread that runs it.
     #[serde(skip_serializing_if = "Option::is_none")]
     task: Option<&'a str>,
+    /// The id of a goroutine, which has its process's first thread for a `tid`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    routine: Option<u64>,
 }
 
 #[derive(Serialize)]
@@ -92,7 +95,8 @@ fn place<'a>(node: &Node<'a>) -> Place<'a> {
     let process = Some(actor.process).filter(|process| process.was_read() && !matches!(actor.kind, Kind::Missing(_)));
     let (pid, host) = process.map(|process| (process.pid, &*process.host)).unzip();
     let task = if let Kind::Task { name, .. } = actor.kind { Some(name) } else { None };
-    Place { pid, host, task, tid: process.map(|_| actor.thread.tid), rank: node.rank() }
+    let routine = if let Kind::Routine { id, .. } = actor.kind { Some(id) } else { None };
+    Place { pid, host, task, routine, tid: process.map(|_| actor.thread.tid), rank: node.rank() }
 }
 
 /// A rank on a host that was not read is no more than a suspect. Among dumps, nothing else is left of the guilty one.

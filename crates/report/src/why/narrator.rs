@@ -35,16 +35,20 @@ impl<'d, 'a> Narrator<'d, 'a> {
     }
 
     pub fn name(&self, id: Id) -> String {
+        self.name_without_host(id) + &self.on_host(id)
+    }
+
+    pub fn name_without_host(&self, id: Id) -> String {
         let node = self.node(id);
         let (process, thread) = (node.actor.process, node.actor.thread);
-        let python = thread.python.as_ref().and_then(|python| python.name.as_ref());
-        let name = match node.actor.kind {
+        match node.actor.kind {
             Kind::Task { name, .. } => format!("task \"{name}\""),
+            Kind::Routine { noun, id, .. } if self.has_processes => format!("{noun} {id} of pid {}", process.pid),
+            Kind::Routine { noun, id, .. } => format!("{noun} {id}"),
             _ if node.is_rank => words::numbered("rank", node.rank()),
             _ if self.is_process(id) => format!("pid {} \"{}\"", process.pid, process.name),
-            _ => format!("thread {} \"{}\"", thread.tid, python.unwrap_or(&thread.name)),
-        };
-        name + &self.on_host(id)
+            _ => format!("thread {} \"{}\"", thread.tid, thread.given_name().unwrap_or(&thread.name)),
+        }
     }
 
     /// What the actor waits for or in, in a word or two.

@@ -31,11 +31,12 @@ impl Narrator<'_, '_> {
         let is_lock = actor.wait.as_ref().is_some_and(|wait| wait.nature == Nature::Lock);
         let is_unnamed = actor.thread.python.as_ref().is_none_or(|python| python.wait.is_none());
         let is_explained = actor.wait.as_ref().is_some_and(|wait| {
-            matches!(wait.via, "future" | "task" | "lock" | "collective")
+            actor.thread.managed.is_some() && wait.via != "socket" && wait.via != "pipe" || matches!(wait.via, "future" | "task" | "lock" | "collective")
                 || (wait.via == "condition" && actor.what.noun.starts_with(char::is_uppercase))
         });
         match wait.map(|wait| (&wait.object, wait.timeout_ms, &wait.on, &wait.syscall)) {
-            _ if actor.is_task() && actor.sleep_ms().is_some() => {
+            _ if actor.is_task() && actor.sleep_ms() == Some(u64::MAX) => "sleeps for ever".into(),
+            _ if actor.is_task() && actor.sleep_ms() > Some(0) => {
                 format!("sleeps for {}", duration(Duration::from_millis(actor.sleep_ms().unwrap_or(0))))
             }
             _ if node.part.is_some() || actor.is_task() || is_explained => format!("waits in {}", self.awaited(id)),
@@ -88,6 +89,9 @@ impl Narrator<'_, '_> {
             Cause::HasBusySibling => format!("{} while another thread works", blocked()),
             Cause::Blocked | Cause::Unwakeable if has_both_ends => {
                 format!("{}, whose other end only its own process has", blocked())
+            }
+            Cause::Unwakeable if matches!(actor.kind, Kind::Routine { .. }) => {
+                format!("{}, with no {} or timer left that can reach it", blocked(), self.noun(&[id]))
             }
             Cause::Unwakeable if actor.is_task() => {
                 format!("{}, with no task, timer or thread left to wake it", blocked())

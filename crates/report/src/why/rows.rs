@@ -26,7 +26,7 @@ struct Row {
     position: String,
     values: String,
     evidence: &'static str,
-    is_python: bool,
+    is_managed: bool,
     is_culprit: bool,
 }
 
@@ -34,16 +34,18 @@ struct Row {
 fn own_frame_in<'s>(narrator: &Narrator, process: &Process, stack: &'s Stack, depth: usize) -> Option<&'s Frame> {
     let roles = narrator.diagnosis.graph.roles.of(process, stack);
     let frames = || stack.iter().zip(&*roles).skip(depth);
-    let python = |wanted: Role| frames().find(|(frame, role)| frame.is_python() && **role == wanted);
+    let managed = |wanted: Role| frames().find(|(frame, role)| frame.is_managed() && **role == wanted);
     let is_own = |role: Role| role == Role::Own || role.is_interpreters();
-    let found = [Role::Own, Role::Package, Role::Standard].into_iter().find_map(python);
+    let found = [Role::Own, Role::Package, Role::Standard].into_iter().find_map(managed);
     // A comprehension has no name, and stands on a line of the function that has one.
     let is_named = |frame: &Frame| frame.function.as_ref().is_some_and(|name| !name.starts_with('<'));
     let named = |(inner, _): (&Frame, _)| {
         frames().find(|(it, _)| is_named(it) && (&it.file, it.line) == (&inner.file, inner.line))
     };
     let found = found.filter(|(frame, _)| !is_named(frame)).and_then(named).or(found);
-    found.or_else(|| frames().find(|(_, role)| is_own(**role))).or_else(|| frames().next()).map(|(frame, _)| frame)
+    let library = || [Role::Package, Role::Standard].into_iter().find_map(|wanted| frames().find(|it| *it.1 == wanted));
+    let native = || frames().find(|(_, role)| is_own(**role)).or_else(library);
+    found.or_else(native).or_else(|| frames().next()).map(|(frame, _)| frame)
 }
 
 /// Where the program called the operation that the node waits in.
@@ -63,12 +65,13 @@ pub fn own_frame<'d>(narrator: &Narrator<'d, '_>, id: Id) -> Option<&'d Frame> {
 fn row(narrator: &Narrator, ids: &[Id]) -> Row {
     let (first, node) = (ids[0], narrator.node(ids[0]));
     let mut who = match ids.iter().map(|&id| narrator.node(id)) {
-        _ if node.actor.is_task() && ids.len() > 1 => format!("{} and {} more", narrator.name(first), ids.len() - 1),
-        _ if node.actor.is_task() => narrator.name(first),
+        _ if node.actor.is_task() && ids.len() > 1 => format!("{} and {} more", narrator.name_without_host(first), ids.len() - 1),
+        _ if node.actor.is_task() => narrator.name_without_host(first),
         all if all.clone().all(|node| node.is_rank) => words::numbered("rank", all.filter_map(|node| node.rank())),
         all if ids.iter().all(|&id| narrator.is_process(id)) => {
             words::numbered("pid", all.map(|node| node.actor.process.pid))
         }
+        _ if node.actor.thread.managed.is_some() && ids.len() == 1 => narrator.name_without_host(first),
         all => words::numbered("thread", all.map(|node| node.actor.thread.tid)),
     };
     if let (false, Some(_), Some(rank), [_]) = (node.is_rank, &node.part, node.rank(), ids) {
@@ -98,7 +101,7 @@ fn row(narrator: &Narrator, ids: &[Id]) -> Row {
         position: words::position(frame)
             .unwrap_or_else(|| frame.function.as_ref().map_or("", |_| &frame.module).into()),
         values: words::some_of(values, MOST_VALUES),
-        is_python: frame.is_python(),
+        is_managed: frame.is_managed(),
         ..row
     }
 }
@@ -115,8 +118,8 @@ fn rows(narrator: &Narrator, ids: &[Id], most: usize) -> (Vec<Row>, Vec<Id>) {
     groups[1.min(ids.len())..].sort_by_key(|group| std::cmp::Reverse(group.len()));
     let mut rows: Vec<_> = groups.iter().take(most).map(|group| row(narrator, group)).collect();
     let rest: usize = groups.iter().skip(most).map(Vec::len).sum();
-    let noun = if ids.iter().all(|&id| narrator.node(id).is_rank) { "more rank" } else { "more thread" };
-    rows.extend((rest > 0).then(|| Row { who: format!("… {}", count(rest, noun)), ..Row::default() }));
+    let noun = if narrator.noun(ids) == "process" { "thread" } else { narrator.noun(ids) };
+    rows.extend((rest > 0).then(|| Row { who: format!("… {}", count(rest, &format!("more {noun}"))), ..Row::default() }));
     (rows, groups.into_iter().take(most).flatten().collect())
 }
 
@@ -189,7 +192,7 @@ fn table(rows: &[Row], out: &mut dyn Write) -> io::Result<()> {
         let styles = [
             if row.is_culprit { ALARM } else { plain },
             plain,
-            if row.is_python { PYTHON } else { plain },
+            if row.is_managed { PYTHON } else { plain },
             plain,
             plain,
         ];

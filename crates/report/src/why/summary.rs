@@ -85,7 +85,11 @@ impl Narrator<'_, '_> {
     }
 
     /// What to call several of these.
-    fn noun(&self, ids: &[Id]) -> &'static str {
+    pub fn noun(&self, ids: &[Id]) -> &str {
+        let kind = |&id: &Id| if let Kind::Routine { noun, .. } = self.node(id).actor.kind { Some(noun) } else { None };
+        if let Some(noun) = ids.first().and_then(kind).filter(|&noun| ids.iter().all(|id| kind(id) == Some(noun))) {
+            return noun;
+        }
         match () {
             _ if ids.iter().all(|&id| self.node(id).is_rank) => "rank",
             _ if ids.iter().all(|&id| self.node(id).actor.is_task()) => "task",
@@ -134,7 +138,7 @@ impl Narrator<'_, '_> {
             [others @ .., last] if members.len() <= LONGEST_NAMED_CYCLE => {
                 format!("{} and {last} wait for each other, through {through}", others.join(", "))
             }
-            _ => format!("{} wait for each other in a cycle, through {through}", count(members.len(), "thread")),
+            _ => format!("{} wait for each other in a cycle, through {through}", count(members.len(), self.noun(members))),
         }
     }
 }

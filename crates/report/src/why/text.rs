@@ -55,10 +55,11 @@ pub fn write(diagnosis: &Diagnosis, all: bool, out: &mut dyn Write) -> io::Resul
     if findings.is_empty() && diagnosis.slow.as_ref().is_none_or(|slow| slow.bottlenecks.is_empty()) {
         // Where an idle job waits tells its owner at a glance whether it ought to.
         let is_telling = |&id: &Id| match diagnosis.verdict {
-            Verdict::Idle => graph.nodes[id].actor.is_main(),
+            Verdict::Idle => graph.nodes[id].actor.is_lead,
             _ => graph.nodes[id].is_busy(),
         };
-        shown.extend(rows::list(&narrator, (0..narrator.threads()).filter(is_telling).collect(), MOST_ROWS, out)?);
+        let all = (0..graph.families.len()).flat_map(|family| graph.members(family));
+        shown.extend(rows::list(&narrator, all.filter(is_telling).collect(), MOST_ROWS, out)?);
     }
     limits(diagnosis, out)?;
     tally(&narrator, &shown, all, out)?;
@@ -91,9 +92,11 @@ fn tally(narrator: &Narrator, shown: &FxHashSet<Id>, all: bool, out: &mut dyn Wr
         return writeln!(out, "{FAINT}Read the dumps of {}.{FAINT:#}", count(processes.len(), "rank"));
     }
     let pauses = dump::pauses(threads.iter().map(|node| node.actor.thread));
-    write!(out, "{FAINT}Read {}, {}; {pauses}.", count(processes.len(), "process"), count(threads.len(), "thread"))?;
+    let routines = || processes.iter().flat_map(|process| &process.routines);
+    let routines = routines().next().map(|it| format!(", {}", Text(&count(routines().count(), &it.kind)))).unwrap_or_default();
+    write!(out, "{FAINT}Read {}, {}{routines}; {pauses}.", count(processes.len(), "process"), count(threads.len(), "thread"))?;
     let folded: Vec<_> = threads.iter().enumerate().filter(|(id, _)| !shown.contains(id)).map(|it| it.1).collect();
-    let are_idle = folded.iter().all(|node| {
+    let are_idle = graph.snapshot.failures.is_empty() && folded.iter().all(|node| {
         let is_unsure = matches!(node.activity, Activity::Spinning | Activity::BusyWaiting | Activity::Unwatched);
         node.advance() < Advance::Clear && node.part.is_none() && !is_unsure
     });

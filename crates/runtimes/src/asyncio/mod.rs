@@ -60,7 +60,8 @@ fn add_by_name(facts: &mut Facts, family: usize) {
         let parties = task.awaits.iter().map(|name| Party::HolderOf(end_of(name)));
         facts.holds.push((end_of(&task.name), facts.actors.len()));
         facts.actors.push(Actor {
-            kind: Kind::Task { scheduler: RUNTIME, name: &task.name, is_main: false, has_stayed: false },
+            kind: Kind::Task { scheduler: RUNTIME, name: &task.name, has_stayed: false },
+            is_lead: false,
             frames: &task.frames,
             what: What::new("await", None),
             wait: Some(Wait { needs_all: true, ..Wait::new(Nature::Handover, "task", parties) }),

@@ -28,8 +28,8 @@ pub fn add<'a>(facts: &mut Facts<'a>, family: usize, last: Evidence<&'a str>, fi
         let (Some(shown), Some(runner)) = (shown.get(&task.id), runner) else { continue };
         let has_stayed = places.as_ref().map(|places| places.get(&task.id) == Some(&(task.lines, task.state)));
         let (id, thread) = (facts.actors.len(), facts.actors[runner].thread);
-        let kind = Kind::Task { scheduler: RUNTIME, name: &shown.name, is_main: task.is_main, has_stayed: has_stayed == Some(true) };
-        facts.actors.push(Actor { kind, frames: &shown.frames, ..Actor::thread(process, family, thread) });
+        let kind = Kind::Task { scheduler: RUNTIME, name: &shown.name, has_stayed: has_stayed == Some(true) };
+        facts.actors.push(Actor { kind, is_lead: task.is_main, frames: &shown.frames, ..Actor::thread(process, family, thread) });
         ids.insert(task.id, id);
         task.holds.iter().for_each(|&lock| holders.entry(lock).or_default().push(Party::Actor(id)));
         added.push((task, id, runner, has_stayed != Some(false)));

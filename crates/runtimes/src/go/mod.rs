@@ -1,13 +1,56 @@
-//! Go. Its goroutines are not read, so any of them may be held up behind a thread that rests.
+//! Go: goroutines, what each waits on, and who could end that.
 
-use facts::Facts;
+mod ahead;
+mod arch;
+mod code;
+mod evidence;
+mod explain;
+mod goroutines;
+mod heap;
+mod holds;
+mod layout;
+mod names;
+mod places;
+mod program;
+mod reach;
+mod read;
+mod roots;
 
-use crate::runtime::{Runtime, mark_unread};
+use evidence::RUNTIME;
+use facts::{Facts, Meaning, Role};
+use model::profile::Location;
+use model::{Frame, Process, RuntimeRecord};
+
+use crate::runtime::{Runtime, Target, function, mark_unread, records};
 
 pub struct Go;
 
 impl Runtime for Go {
+    fn read(&self, target: &Target, process: &mut Process) -> Option<RuntimeRecord> {
+        RuntimeRecord::new(RUNTIME, &read::read(target, process)?, Vec::new())
+    }
+
     fn explain(&self, facts: &mut Facts) {
-        mark_unread(facts, &["runtime.mstart", "runtime.mcall"], "goroutines");
+        mark_unread(facts, RUNTIME, &["runtime.mstart", "runtime.mcall"], "goroutines");
+        for (family, process) in facts.snapshot.processes.iter().enumerate() {
+            if let Some((last, first)) = records(process, RUNTIME) {
+                explain::add(facts, family, &last, first.as_ref());
+            }
+        }
+    }
+
+    fn role(&self, _: &Process, frame: &Frame) -> Option<Role> {
+        let file = frame.file.as_deref().filter(|file| names::is_go(file, function(frame)))?;
+        Some(names::role(file, function(frame)))
+    }
+
+    fn meaning(&self, location: &Location) -> Option<Meaning> {
+        let file = location.file.as_deref().filter(|file| names::is_go(file, &location.name))?;
+        match names::role(file, &location.name) {
+            _ if &*location.name == "runtime.sysmon" => Some(Meaning::Housekeeping),
+            Role::Own => None,
+            Role::Package => Some(Meaning::Package),
+            _ => Some(Meaning::Plumbing),
+        }
     }
 }

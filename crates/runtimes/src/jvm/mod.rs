@@ -1,13 +1,58 @@
-//! HotSpot. A parked thread may wait for work or for a lock, and which is not read.
+//! HotSpot: Java's frames, threads and locks.
 
-use facts::Facts;
+mod arch;
+mod blob;
+mod evidence;
+mod explain;
+mod flags;
+mod heap;
+mod method;
+mod names;
+mod read;
+mod sites;
+mod tables;
+mod threads;
+mod waits;
+mod walk;
 
-use crate::runtime::{Runtime, mark_unread};
+use std::sync::Arc;
+
+use evidence::RUNTIME;
+use facts::{Facts, Meaning, Role};
+use model::profile::Location;
+use model::{Frame, Process, RuntimeRecord};
+
+use crate::runtime::{GeneratedCode, Runtime, Space, Target, function, mark_unread, records};
 
 pub struct Jvm;
 
 impl Runtime for Jvm {
+    fn read(&self, target: &Target, process: &mut Process) -> Option<RuntimeRecord> {
+        RuntimeRecord::new(RUNTIME, &read::read(target, process)?, Vec::new())
+    }
+
+    fn generated_code(&self, space: &dyn Space) -> Option<Arc<dyn GeneratedCode>> {
+        Some(Arc::new(walk::JavaCode::new(tables::Tables::read(space).filter(|tables| tables.release != 0)?)))
+    }
+
     fn explain(&self, facts: &mut Facts) {
-        mark_unread(facts, &["Unsafe_Park"], "the locks of java.util.concurrent");
+        mark_unread(facts, RUNTIME, &["Unsafe_Park"], "the locks of java.util.concurrent");
+        for (family, process) in facts.snapshot.processes.iter().enumerate() {
+            if let Some((last, first)) = records(process, RUNTIME) {
+                explain::add(facts, family, &last, first.as_ref());
+            }
+        }
+    }
+
+    fn role(&self, _: &Process, frame: &Frame) -> Option<Role> {
+        names::role(&frame.module, function(frame))
+    }
+
+    fn meaning(&self, location: &Location) -> Option<Meaning> {
+        match names::role(location.module.as_deref()?, &location.name)? {
+            _ if names::is_housekeeping(&location.name) => Some(Meaning::Housekeeping),
+            Role::Own => None,
+            _ => Some(Meaning::Plumbing),
+        }
     }
 }

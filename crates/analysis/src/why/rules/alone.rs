@@ -1,6 +1,6 @@
 //! What is left, in a job where nothing moves. A thread to which none of these applies waits for work.
 
-use facts::{Nature, Pose, Purpose, Urgency};
+use facts::{Nature, Pose, Purpose, Reach, Urgency};
 
 use super::awaited::{LONG_SLEEP_MS, is_overdue};
 use super::case::{Case, Rule, Ruling, stuck, stuck_if, unknown};
@@ -16,6 +16,7 @@ pub const RULES: &[Rule] = &[
     ("awaited-rests", awaited_rests),
     ("tasks-blocked", tasks_blocked),
     ("server-silent", server_silent),
+    ("result-not-coming", result_not_coming),
     ("not-understood", not_understood),
     ("only-sleeps", sleeps),
 ];
@@ -26,7 +27,7 @@ fn nature(case: &Case) -> Option<Nature> {
 
 /// A server's helper threads keep connections and files open as a matter of course.
 fn matters(case: &Case) -> bool {
-    case.demand == Some(Urgency::Completion) || !case.all.is_serving || case.actor.is_main()
+    case.demand == Some(Urgency::Completion) || !case.all.is_serving || case.actor.is_lead
 }
 
 fn channel_full<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
@@ -64,6 +65,17 @@ fn server_silent<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
     (case.actor.asks_server && matters(case)).then(|| unknown(Cause::Server))
 }
 
+/// A server's main thread may wait so until it is shut down. A future, though, is no wait for work anywhere.
+fn result_not_coming<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
+    let wait = case.actor.wait.as_ref().filter(|wait| wait.parties.is_empty() && wait.reach == Reach::Few)?;
+    let is_odd = match nature(case)? {
+        Nature::Completion => !case.all.is_serving || (wait.via == "future" && !case.holds_up_lead),
+        Nature::Handover => !case.all.is_serving && case.holds_up_lead,
+        _ => false,
+    };
+    is_odd.then(|| unknown(Cause::NotUnderstood))
+}
+
 /// `idle` is a claim, so it takes a wait that is known to be one for work.
 fn not_understood<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
     let actor = case.actor;
@@ -85,7 +97,7 @@ fn gets_nowhere<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
 fn sleeps<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
     let (actor, has_woken) = (case.actor, case.node.activity != Activity::Still);
     // A native program that was not seen to wake may be `sleep` itself.
-    let may_loop = has_woken || actor.thread.python.is_some();
+    let may_loop = has_woken || actor.frames.iter().any(model::Frame::is_managed);
     let is_awaited = case.holds_up_lead && !case.all.is_serving && actor.purpose == Purpose::Program;
     let names_lock = actor.what.name.is_some() && actor.wait.is_none();
     let is_for_signal =

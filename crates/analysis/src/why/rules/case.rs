@@ -48,7 +48,7 @@ impl Circumstances {
         use crate::motion::Activity::{Ticking, Working};
         let listens = |node: &Node| node.actor.listens.is_some() && !node.actor.is_runtimes() && node.part.is_none();
         let any = |test: &dyn Fn(&Node) -> bool| {
-            graph.families.iter().map(|family| graph.nodes[family.threads.clone()].iter().any(test)).collect::<Vec<_>>()
+            (0..graph.families.len()).map(|it| graph.members(it).any(|id| test(&graph.nodes[id]))).collect::<Vec<_>>()
         };
         Self {
             is_anything_moving: graph.advance() == Advance::Clear,
@@ -78,7 +78,7 @@ impl Circumstances {
 fn led_tasks(graph: &Graph) -> FxHashSet<Id> {
     let is_task = |id: &Id| graph.nodes[*id].actor.is_task();
     let mut pending: Vec<_> =
-        (0..graph.nodes.len()).filter(is_task).filter(|&id| graph.nodes[id].actor.leads()).collect();
+        (0..graph.nodes.len()).filter(is_task).filter(|&id| graph.nodes[id].actor.is_lead).collect();
     let mut found = FxHashSet::from_iter(pending.iter().copied());
     while let Some(id) = pending.pop() {
         let awaited = graph.nodes[id].need.iter().flat_map(|need| need.targets.iter().copied());
@@ -117,7 +117,7 @@ impl<'g, 'a> Case<'g, 'a> {
         let handlers = |node: &Node| graph.families[node.actor.family].has_handlers;
         Self {
             timing: parts.map(|part| part.timing).max(),
-            holds_up_lead: node.actor.leads() || pressing().any(|node| node.actor.leads()),
+            holds_up_lead: node.actor.is_lead || pressing().any(|node| node.actor.is_lead),
             asker: pressing().rfind(|node| node.need.as_ref().is_some_and(|need| need.nature == Nature::Reply)),
             has_handlers: pressing().map(handlers).find(|&has| has == Some(true)).unwrap_or(handlers(node)),
             actor: &node.actor,

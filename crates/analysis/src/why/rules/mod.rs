@@ -9,6 +9,7 @@ mod faults;
 mod holders;
 mod ranks;
 mod replies;
+mod routines;
 mod tasks;
 #[cfg(test)]
 mod tests;
@@ -25,12 +26,13 @@ use crate::motion::Activity;
 
 /// The first rule that applies gives the verdict. The tables go from what is known of the root itself, through how
 /// much it is needed, to what can be said of a thread that nobody waits for.
-const TABLES: [&[Rule]; 9] = [
+const TABLES: [&[Rule]; 10] = [
     devices::RULES,
     ranks::RULES,
     traps::RULES,
     tasks::RULES,
     replies::RULES,
+    routines::RULES,
     faults::RULES,
     holders::RULES,
     awaited::RULES,

@@ -16,7 +16,7 @@ fn is_for_it(case: &Case, asker: &Node) -> bool {
 /// The job's other threads may get on, and so may the server's.
 fn stands_still<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
     let asker = case.asker.filter(|_| !case.is_needed_now() && case.node.activity == Activity::Still)?;
-    let is_alone = asker.actor.leads() && asker.need.as_ref().is_some_and(|need| need.targets.len() == 1);
+    let is_alone = asker.actor.is_lead && asker.need.as_ref().is_some_and(|need| need.targets.len() == 1);
     let is_exact = is_for_it(case, asker) || (case.actor.is_main() && !case.all.is_listening[case.actor.family]);
     match () {
         _ if case.all.is_anything_moving && !is_alone => None,
@@ -41,5 +41,5 @@ fn owed<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
         activity if activity.stands_still() && case.actor.thread.state != 'D' => Cause::Blocked,
         _ => return None,
     };
-    (!asker.actor.is_runtimes() && (asker.actor.leads() || !case.all.is_serving)).then(|| unknown(cause))
+    (!asker.actor.is_runtimes() && (asker.actor.is_lead || !case.all.is_serving)).then(|| unknown(cause))
 }

@@ -1,6 +1,6 @@
 //! Tasks that await nobody whom we can see. Most of them wait for work.
 
-use facts::Nature;
+use facts::{Kind, Nature};
 
 use super::awaited::LONG_SLEEP_MS;
 use super::case::{Case, Rule, Ruling, stuck, stuck_if, unknown};
@@ -14,8 +14,12 @@ pub const RULES: &[Rule] = &[
     ("main-task-waits", main_waits),
 ];
 
+fn is_task(case: &Case) -> bool {
+    matches!(case.actor.kind, Kind::Task { .. })
+}
+
 fn nature(case: &Case) -> Option<Nature> {
-    case.node.need.as_ref().filter(|_| case.actor.is_task()).map(|need| need.nature)
+    case.node.need.as_ref().filter(|_| is_task(case)).map(|need| need.nature)
 }
 
 fn cannot_end<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
@@ -27,7 +31,7 @@ fn cannot_end<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
 
 /// It has a lock, and sleeps or awaits something outside.
 fn holds_up<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
-    (case.actor.is_task() && case.is_needed_now() && case.node.activity == Activity::Still).then_some(())?;
+    (is_task(case) && case.is_needed_now() && case.node.activity == Activity::Still).then_some(())?;
     match case.actor.sleep_ms() {
         Some(LONG_SLEEP_MS..) => Some(stuck(Cause::Blocked)),
         _ => (!case.all.is_anything_moving).then(|| unknown(Cause::Blocked)),
@@ -41,7 +45,8 @@ fn lacks_owner<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
 
 /// In a program that serves nobody, neither the main task nor one that it awaits is waiting for work.
 fn main_waits<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
-    (case.all.led_tasks.contains(&case.id)
+    (is_task(case)
+        && case.all.led_tasks.contains(&case.id)
         && !case.all.is_anything_moving
         && !case.all.is_listening[case.actor.family])
         .then_some(())?;

@@ -1,6 +1,6 @@
 //! Waits that a runtime has shown can never end. They are news whatever else in the job moves.
 
-use facts::{Reach, Trap};
+use facts::{Nature, Reach, Trap};
 
 use super::case::{Case, Rule, Ruling, stuck, stuck_if, unknown};
 use crate::motion::Activity;
@@ -12,6 +12,7 @@ pub const RULES: &[Rule] = &[
     ("work-lost", work_lost),
     ("work-unscheduled", unscheduled),
     ("peers-missing", peers_missing),
+    ("safepoint-delayed", delays_safepoint),
     ("out-of-reach", out_of_reach),
 ];
 
@@ -44,8 +45,14 @@ fn peers_missing<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
     matches!(trap(case)?, Trap::PeersMissing { .. }).then(|| unknown(Cause::Trapped))
 }
 
+/// However busy it is.
+fn delays_safepoint<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
+    (case.actor.trouble().trap? == Trap::DelaysSafepoint).then(|| stuck(Cause::Trapped))
+}
+
 /// A worker whose queue nobody can feed any more does no harm until it is needed.
 fn out_of_reach<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
-    case.actor.wait.as_ref().filter(|wait| wait.reach == Reach::Few && case.node.is_unwakeable)?;
-    Some(if case.holds_up_lead || case.is_needed_now() { stuck(Cause::Unwakeable) } else { Ruling::Harmless })
+    let wait = case.actor.wait.as_ref().filter(|wait| wait.reach == Reach::Few && case.node.is_unwakeable)?;
+    let is_for_work = matches!(wait.nature, Nature::Signal | Nature::Input) || case.actor.is_runtimes();
+    Some(if case.holds_up_lead || case.is_needed_now() || !is_for_work { stuck(Cause::Unwakeable) } else { Ruling::Harmless })
 }

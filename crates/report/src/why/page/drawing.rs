@@ -104,7 +104,7 @@ fn title(cast: &Cast, ids: &[Id]) -> String {
     match ids {
         [only] => narrator.name(*only),
         _ if nodes().all(|node| node.is_rank) => cast.ranks(ids),
-        _ if nodes().all(|node| matches!(node.actor.kind, Kind::Task { .. })) => count(ids.len(), "task"),
+        _ if nodes().all(|node| node.actor.is_task()) => count(ids.len(), narrator.noun(ids)),
         _ if ids.iter().all(|&id| narrator.is_process(id)) => count(ids.len(), "process"),
         _ => count(ids.len(), "thread"),
     }
