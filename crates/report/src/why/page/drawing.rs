@@ -1,7 +1,7 @@
 //! A finding's wait-for graph, small enough to draw: actors that wait alike share a box.
 
 use analysis::why::{Cause, Finding};
-use facts::{Id, Kind};
+use facts::Id;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use serde_json::{Value, json};
