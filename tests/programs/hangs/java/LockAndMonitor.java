@@ -2,7 +2,7 @@
 //
 // verdict: deadlock
 // says: append
-// says: rotate
+// says: monitor LockAndMonitor.class
 // says: ReentrantLock LockAndMonitor.journal
 import java.util.concurrent.locks.ReentrantLock;
 
