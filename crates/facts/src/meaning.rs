@@ -51,6 +51,8 @@ pub enum Purport {
     Reap,
     /// For a pool's workers to finish something.
     Results,
+    /// For a routine to be ready. What the routines wait for is not sampled.
+    Schedule,
 }
 
 /// Why a thread is off the processor, by its system call alone.

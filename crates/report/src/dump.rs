@@ -160,8 +160,8 @@ pub(crate) fn remarks(threads: &[&Thread]) -> Vec<String> {
         None => {}
     }
     let lock = first.wait.as_ref().and_then(|wait| words::lock(wait.on.as_ref()?));
-    remarks.extend(lock.map(|lock| format!("waits for {lock}")));
-    remarks.extend(first.managed.iter().flat_map(|managed| &managed.waits_for).map(|it| format!("waits for {it}")));
+    let managed = first.managed.as_ref().and_then(|managed| managed.waits_for.clone());
+    remarks.extend(managed.or(lock).map(|lock| format!("waits for {lock}")));
     remarks.extend((!python_waits.is_empty()).then(|| format!("waits in {python_waits}")));
     if threads.iter().any(|thread| thread.paused_us > 0) {
         remarks.push(match threads {

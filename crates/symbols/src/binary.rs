@@ -125,6 +125,11 @@ impl Binary {
         self.search(|table| table.object_at(address))
     }
 
+    /// The variables in its full table whose names begin so.
+    pub fn objects_beginning(&self, prefix: &str) -> Vec<Symbol> {
+        self.if_all_unchanged(self.internal().map(|table| table.objects_beginning(prefix))).unwrap_or_default()
+    }
+
     pub fn symbol(&self, name: &str) -> Option<Symbol> {
         self.search(|table| table.named(name))
     }

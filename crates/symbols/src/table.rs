@@ -121,6 +121,11 @@ impl SymbolTable {
         self.symbol(objects.find(holds)?)
     }
 
+    pub fn objects_beginning(&self, prefix: &str) -> Vec<Symbol> {
+        let objects = self.entries().iter().filter(|entry| is_defined(entry) && entry.st_type() == elf::STT_OBJECT);
+        objects.filter(|entry| self.name(entry).starts_with(prefix.as_bytes())).filter_map(|it| self.symbol(it)).collect()
+    }
+
     pub fn named(&self, name: &str) -> Option<Symbol> {
         let strings = self.strings.bytes();
         let matches = |entry: &&Sym64<LE>| {

@@ -125,6 +125,7 @@ impl Digest {
         }
         match (self.call, on, rest) {
             (_, On::Gil, _) => State::Gil,
+            (Some(Purport::Schedule), ..) => State::Unknown,
             (_, _, Rest::Page) => State::Pages,
             (_, On::Unknown, Rest::Disk) => State::Disk,
             (_, On::Data, _) | (_, _, Rest::Parked) if self.is_between_tasks => State::Idle,

@@ -189,6 +189,9 @@ fn merge_alike<'a>(graph: &Graph<'a>, findings: Vec<Finding<'a>>) -> Vec<Finding
         let key = match finding.cause {
             Cause::OwnerGone(tid) => Some((family, tid, None)),
             Cause::Stopped => Some((family, None, None)),
+            Cause::Blocked if matches!(node.actor.kind, Kind::Routine { .. }) && finding.waiters.is_empty() => {
+                Some((family, None, Some(&node.actor.what)))
+            }
             Cause::Trapped if node.actor.what.name.is_some() || node.is_rank => {
                 Some((usize::MAX, None, Some(&node.actor.what)))
             }

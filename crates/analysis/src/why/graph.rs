@@ -132,9 +132,11 @@ impl<'a> Graph<'a> {
         self.families[family].threads.clone().chain(self.families[family].routines.clone())
     }
 
-    /// The thread that stands for a process: its first that has not exited.
+    /// Who stands for a process: the one that leads it, or else its first thread that has not exited.
     pub fn principal(&self, member: Id) -> Id {
-        self.siblings(member).find(|&id| !self.nodes[id].actor.has_exited()).unwrap_or(member)
+        let lives = |id: &Id| !self.nodes[*id].actor.has_exited();
+        let lead = self.members(self.nodes[member].actor.family).filter(lives).find(|&id| self.nodes[id].actor.is_lead);
+        lead.or_else(|| self.siblings(member).find(lives)).unwrap_or(member)
     }
 
     /// Whatever limited the reading, or the facts.

@@ -2,6 +2,7 @@
 //!
 //! `verdict:` lists the verdicts that are right, and each `says:` is a pattern for the report's first lines. A program
 //! prints `READY` once its fault is in place, or `READY PID` to name the first culprit.
+#![allow(dead_code)] // Each test binary uses its own part.
 
 use std::ffi::OsStr;
 use std::path::Path;
@@ -10,7 +11,7 @@ use std::process::{Command, Stdio};
 use crate::common::*;
 
 /// `python` is the command that runs it, unless it is in C or C++.
-pub fn check(python: &[impl AsRef<OsStr> + std::fmt::Debug], program: &Path) {
+pub fn check(python: &[impl AsRef<OsStr>], program: &Path) {
     let (scratch, source) = (Scratch::new(), std::fs::read_to_string(program).unwrap());
     let mut command = match program.extension().unwrap() == "py" {
         true => {
@@ -24,7 +25,12 @@ pub fn check(python: &[impl AsRef<OsStr> + std::fmt::Debug], program: &Path) {
             Command::new(scratch.compile(within.to_str().unwrap(), &format!("-O1 -g -w {flags}")))
         }
     };
-    command.env("PYTHONDONTWRITEBYTECODE", "1");
+    check_command(command.env("PYTHONDONTWRITEBYTECODE", "1"), program);
+}
+
+/// The command runs the program.
+pub fn check_command(command: &mut Command, program: &Path) {
+    let (scratch, source) = (Scratch::new(), std::fs::read_to_string(program).unwrap());
     let mut job = Target::spawn(command.current_dir(scratch.path("")).stderr(Stdio::null()));
     let ready = std::iter::repeat_with(|| job.line()).find(|line| line.starts_with("READY")).unwrap();
     let (verdicts, file) = (stated(&source, "verdict").next().unwrap(), scratch.path("job.snap"));
@@ -56,9 +62,9 @@ pub fn check(python: &[impl AsRef<OsStr> + std::fmt::Debug], program: &Path) {
         }
         faults.push(text);
     }
-    panic!("{program:?} on {python:?}: {}", faults.join("\n"));
+    panic!("{command:?}: {}", faults.join("\n"));
 }
 
-fn stated<'a>(source: &'a str, key: &'a str) -> impl Iterator<Item = &'a str> {
-    source.lines().filter_map(move |line| line.trim_start_matches([' ', '*']).strip_prefix(key)?.strip_prefix(": "))
+pub fn stated<'a>(source: &'a str, key: &'a str) -> impl Iterator<Item = &'a str> {
+    source.lines().filter_map(move |line| line.trim_start_matches([' ', '*', '/']).strip_prefix(key)?.strip_prefix(": "))
 }

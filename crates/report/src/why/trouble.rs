@@ -61,8 +61,8 @@ impl Narrator<'_, '_> {
             }
             Some(Trap::NobodyReleases) => {
                 let is_lock = self.node(id).need.as_ref().is_some_and(|need| need.nature == Nature::Lock);
-                let act = if is_lock { "unlock" } else { "count down" };
-                format!("waits for {awaited}, which no {} is seen to be going to {act}", self.noun(&[id]))
+                let act = if is_lock { "unlock it" } else { "count it down" };
+                format!("waits for {awaited}, and no {} is found that will {act}", self.noun(&[id]))
             }
             Some(Trap::DelaysSafepoint) => "does not stop for a safepoint, and holds up every thread that has".into(),
             None => format!("waits in {awaited}"),

@@ -240,7 +240,15 @@ impl Reader<'_> {
                 all.take_while(is_own).take(MOST_CASES).filter_map(|at| Some((at, sudog.channel.at(memory, at)?))).collect()
             }
             On::Mutex | On::Once | On::WriteLock => Vec::from_iter(semaphore(4)),
-            On::Readers | On::WaitGroup => Vec::from_iter(semaphore(if self.is_old_group(goroutine) { 12 } else { 8 })),
+            On::Readers => Vec::from_iter(semaphore(8)),
+            On::WaitGroup => Vec::from_iter(semaphore(0).and_then(|(_, at)| {
+                // For a while the semaphore came first in a group that was not aligned to eight bytes.
+                semaphore(match self.program.release {
+                    ..11 => 12,
+                    11..18 if at % 8 != 0 => 0,
+                    _ => 8,
+                })
+            })),
             On::ReadLock => Vec::from_iter(semaphore(12)),
             // A `Cond` ends with its own address, by which it notices being copied.
             On::Cond => {
@@ -257,10 +265,5 @@ impl Reader<'_> {
         if goroutine.queued.is_empty() && !is_nil_channel && (goroutine.on.is_channel() || goroutine.on.needs().is_some() || goroutine.on == On::Cond) {
             goroutine.on = On::Other;
         }
-    }
-
-    /// Up to Go 1.10 its counts took twelve bytes.
-    fn is_old_group(&self, goroutine: &Goroutine) -> bool {
-        goroutine.on == On::WaitGroup && self.program.release < 11
     }
 }

@@ -17,7 +17,7 @@ mod read;
 mod roots;
 
 use evidence::RUNTIME;
-use facts::{Facts, Meaning, Role};
+use facts::{Facts, Meaning, Purport, Role};
 use model::profile::Location;
 use model::{Frame, Process, RuntimeRecord};
 
@@ -48,6 +48,7 @@ impl Runtime for Go {
         let file = location.file.as_deref().filter(|file| names::is_go(file, &location.name))?;
         match names::role(file, &location.name) {
             _ if &*location.name == "runtime.sysmon" => Some(Meaning::Housekeeping),
+            _ if names::is_scheduling(&location.name) => Some(Meaning::Call(Purport::Schedule)),
             Role::Own => None,
             Role::Package => Some(Meaning::Package),
             _ => Some(Meaning::Plumbing),

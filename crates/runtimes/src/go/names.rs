@@ -44,6 +44,11 @@ pub fn role(file: &str, name: &str) -> Role {
     }
 }
 
+/// A thread that is blocked in one of these has no goroutine to run.
+pub fn is_scheduling(name: &str) -> bool {
+    matches!(name, "runtime.schedule" | "runtime.stoplockedm" | "runtime.stopm" | "runtime.notetsleepg")
+}
+
 pub fn asks_server(frames: &[Frame]) -> bool {
     frames.iter().any(|frame| ASKING.contains(&function(frame)))
 }

@@ -21,9 +21,8 @@ use super::{ahead, roots};
 /// Past this many words, which is 64 MB, nothing is claimed.
 const MOST_WORDS: u64 = 8 << 20;
 const MOST_RELATED: usize = 256;
-/// Offsets in `hchan` and in an `itab`.
+/// In `hchan`.
 const ELEMENT_SIZE: u64 = 24;
-const METHODS: u64 = 24;
 const MOST_METHODS: u64 = 256;
 
 struct World<'a> {
@@ -32,6 +31,8 @@ struct World<'a> {
     goroutines: &'a Goroutines,
     memory: Pages<'a>,
     heap: Heap,
+    /// In order of address.
+    mains_variables: Vec<Range<u64>>,
     /// From an object's start to the places of the goroutines that wait on it.
     waiters: FxHashMap<u64, Vec<usize>>,
 }
@@ -54,7 +55,13 @@ pub fn stranded(code: &mut Code, layout: &Layout, goroutines: &Goroutines, regis
     let program = code.program;
     goroutines.all.iter().any(is_blocked).then_some(()).filter(|_| !goroutines.is_cut)?;
     let heap = Heap::read(program, layout, *goroutines.addresses.first()?)?;
-    let mut world = World { program, layout, goroutines, heap, memory: Pages::new(program.memory), waiters: FxHashMap::default() };
+    let extent = |symbol: &symbols::Symbol| {
+        let start = symbol.address.wrapping_add(program.bias);
+        (symbol.size > 0).then_some(start..start.saturating_add(symbol.size))
+    };
+    let mut mains_variables: Vec<_> = program.binary.objects_beginning("main.").iter().filter_map(extent).collect();
+    mains_variables.sort_unstable_by_key(|extent| extent.start);
+    let mut world = World { program, layout, goroutines, heap, mains_variables, memory: Pages::new(program.memory), waiters: FxHashMap::default() };
     let mut is_live: Vec<_> = goroutines.all.iter().map(|it| !is_blocked(it)).collect();
     for (at, goroutine) in goroutines.all.iter().enumerate().filter(|it| is_blocked(it.1)) {
         for &(_, object) in &goroutine.queued {
@@ -97,11 +104,8 @@ pub fn stranded(code: &mut Code, layout: &Layout, goroutines: &Goroutines, regis
 
 impl World<'_> {
     fn mains_variable(&self, address: u64) -> Option<Range<u64>> {
-        let Program { binary, bias, text, plain_bss, .. } = self.program;
-        (text.end..plain_bss.end).contains(&address).then_some(())?;
-        let symbol = binary.object_at(address.wrapping_sub(*bias)).filter(|symbol| symbol.name.starts_with("main."))?;
-        let start = symbol.address.wrapping_add(*bias);
-        Some(start..start.saturating_add(symbol.size)).filter(|extent| extent.contains(&address))
+        let at = self.mains_variables.partition_point(|extent| extent.start <= address).checked_sub(1)?;
+        self.mains_variables.get(at).filter(|extent| extent.contains(&address)).cloned()
     }
 
     fn object_at(&self, address: u64) -> Option<(Range<u64>, bool)> {
@@ -188,9 +192,10 @@ impl World<'_> {
         } else if word % 8 == 0 {
             let function = |offset: u64| self.memory.u64(word + offset).filter(|it| text.contains(it));
             let is_table = || self.memory.u64(word).is_some_and(|it| (text.end..plain_bss.end).contains(&it));
+            let methods = if self.program.release < 10 { 32 } else { 24 };
             match function(0) {
                 Some(function) => marking.pending.push(function),
-                None if is_table() => marking.pending.extend((0..MOST_METHODS).map_while(|at| function(METHODS + 8 * at))),
+                None if is_table() => marking.pending.extend((0..MOST_METHODS).map_while(|at| function(methods + 8 * at))),
                 None => {}
             }
         }

@@ -80,7 +80,7 @@ fn give_purpose(actor: &mut Actor) {
     let has = |module: &str| actor.frames.iter().any(|frame| &*frame.module == module);
     let is_machines = has(LIBRARY) && !has(LAUNCHER) && !actor.is_main() && actor.thread.python.is_none();
     if has(LAUNCHER) && actor.is_main() && !has(LIBRARY) {
-        (actor.purpose, actor.is_lead) = (Purpose::Wrapper, false);
+        (actor.purpose, actor.pose, actor.is_lead, actor.wait) = (Purpose::Wrapper, Pose::Parked, false, None);
     } else if has(LAUNCHER) {
         actor.is_lead = true;
     } else if actor.frames.iter().any(|frame| names::is_housekeeping(function(frame)))
@@ -116,8 +116,7 @@ fn add_owned<'a>(actor: &mut Actor<'a>, awaited: &Awaited<&'a str>, has_same_own
         is_inferred: awaited.is_inferred,
         ..Wait::new(nature, via, awaited.owners.iter().map(party))
     };
-    let noun = if via == "future" { format!("{}.get", awaited.noun).into() } else { std::borrow::Cow::from(awaited.noun) };
-    (actor.what, actor.wait) = (What::new(noun, awaited.name), has_same_owners.then_some(wait));
+    (actor.what, actor.wait) = (What::new(awaited.noun, awaited.name), has_same_owners.then_some(wait));
     actor.trouble_mut().cycle_cure = cure;
     actor.trouble_mut().cure = (nature == Nature::Lock && awaited.owners == [Owner::Ended]).then_some(UNLOCK);
 }

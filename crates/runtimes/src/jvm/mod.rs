@@ -52,7 +52,7 @@ impl Runtime for Jvm {
         match names::role(location.module.as_deref()?, &location.name)? {
             _ if names::is_housekeeping(&location.name) => Some(Meaning::Housekeeping),
             Role::Own => None,
-            _ => Some(Meaning::Plumbing),
+            _ => Some(names::purport(&location.name).map_or(Meaning::Plumbing, Meaning::Call)),
         }
     }
 }

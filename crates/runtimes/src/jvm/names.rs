@@ -1,6 +1,6 @@
 //! What the names of Java's library and of the machine say.
 
-use facts::{Nature, Role};
+use facts::{Nature, Purport, Role};
 use model::Frame;
 
 use super::tables::LIBRARY;
@@ -34,6 +34,19 @@ pub fn role(module: &str, name: &str) -> Option<Role> {
         "libjava.so" | "libnio.so" | "libnet.so" => Role::Plumbing,
         _ => return None,
     })
+}
+
+pub fn purport(name: &str) -> Option<Purport> {
+    let concurrent = name.strip_prefix("java.util.concurrent.").and_then(|name| name.rsplit_once('.'));
+    match concurrent {
+        _ if name.starts_with("ObjectMonitor::enter") => Some(Purport::Lock),
+        _ if name == "java.lang.Thread.join" => Some(Purport::Join),
+        Some((class, "lock" | "lockInterruptibly")) if class.starts_with("locks.") => Some(Purport::Lock),
+        Some(("FutureTask" | "CompletableFuture", "get" | "join")) => Some(Purport::Join),
+        Some((_, "take")) => Some(Purport::Take),
+        Some((_, "put")) => Some(Purport::Put),
+        _ => None,
+    }
 }
 
 pub fn is_housekeeping(name: &str) -> bool {

@@ -20,7 +20,7 @@ pub fn read(target: &Target, process: &mut Process) -> Option<Evidence<String>> 
     let (tables, memory) = (Tables::read(target.space), Pages::new(target.memory));
     let vm = tables.as_ref().map(|tables| tables.over(&memory));
     let version = vm.and_then(|vm| vm.memory.c_string(vm.pointer(0, "Abstract_VM_Version::_s_vm_release")?, 64));
-    let title = version.map_or_else(|| "this Java".into(), |it| format!("HotSpot {}", it.split('+').next().unwrap_or_default()));
+    let title = version.map_or_else(|| "this Java".into(), |it| format!("HotSpot {}", it.split(['+', '-']).next().unwrap_or_default()));
     let evidence = match vm.filter(|vm| vm.tables.release != 0) {
         None => Err("only HotSpot 17, 21 and 25 are known"),
         Some(vm) => Heap::new(vm).and_then(|heap| read_threads(target, &heap, process)).ok_or("its list of threads was not found"),

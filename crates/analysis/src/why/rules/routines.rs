@@ -5,6 +5,7 @@ use facts::{Kind, Listens, Nature, Pose, Trap, Urgency};
 use super::awaited::LONG_SLEEP_MS;
 use super::case::{Case, Rule, Ruling, stuck, stuck_if, unknown};
 use crate::motion::{Activity, is_short_sleep};
+use crate::why::graph::Node;
 use crate::why::verdict::Cause;
 
 /// A holder in one sleep that is shorter than this may be just about to let go.
@@ -58,7 +59,9 @@ fn holds_up<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
 
 /// One that nobody needs has leaked, which a job that moves can bear. So can a worker whose work has ended.
 fn stranded<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
-    let (is_awaited, moves) = (case.demand > Some(Urgency::Work), case.all.is_anything_moving);
+    // A parent waits for a server's end, too.
+    let is_own = |waiter: &Node| waiter.need.as_ref().is_some_and(|need| !need.is_by_process);
+    let (is_awaited, moves) = (case.demand > Some(Urgency::Work) && case.waiters().any(is_own), case.all.is_anything_moving);
     let cause = if is_trapped(case) { Cause::Trapped } else { Cause::Unwakeable };
     let ruling = match nature(case)? {
         // To wait for what never comes, and then to end, is also how a program rests until it is killed.
