@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 
+socket.setdefaulttimeout(5)
 answered = itertools.count(1)
 
 

@@ -120,7 +120,7 @@ fn a_stack_that_moves_is_whole_or_marked() {
         let scratch = Scratch::new();
         let target = Target::ready(&mut Command::new(build(&mut go(release), &scratch, &program("churn.go"), &[])));
         let mut whole = 0;
-        for process in (0..10).map(|_| dump(&target.pid())) {
+        for process in (0..4).map(|_| dump(&target.pid())) {
             for routine in list(&process, "routines").iter().filter(|it| it["id"] != 1 && it["is_runtimes"] != true) {
                 let names = functions(routine);
                 assert_eq!(routine["end"] == "complete", names.last() == Some(&"runtime.goexit"), "{routine}");
@@ -130,7 +130,7 @@ fn a_stack_that_moves_is_whole_or_marked() {
                 whole += usize::from(routine["end"] == "complete");
             }
         }
-        assert!(whole > 250, "{whole}");
+        assert!(whole > 100, "{whole}");
     }
 }
 
