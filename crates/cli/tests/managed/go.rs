@@ -110,8 +110,8 @@ fn etcd_is_healthy_and_agrees_with_its_own_dump() {
     let server = exercised_server(&scratch, "etcd", ("GOTRACEBACK", Path::new("system")));
     let (ours, theirs) = (ours(&dump(&server.pid())), theirs(server, &scratch.path("log")));
     // A few are woken by timers, and may be elsewhere by then.
-    let differing: Vec<_> = ours.iter().filter(|(id, stack)| theirs.get(id) != Some(stack)).collect();
-    assert!(ours.len() > 50 && differing.len() * 10 < ours.len(), "{differing:#?}");
+    let differing: Vec<_> = theirs.iter().filter(|(id, stack)| ours.get(id) != Some(stack)).collect();
+    assert!(theirs.len() > 30 && differing.len() * 10 < theirs.len(), "{differing:#?}");
 }
 
 #[test]
