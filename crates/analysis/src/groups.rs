@@ -67,10 +67,16 @@ pub fn threads<'a>(process: &'a Process, roles: &Roles) -> Vec<Vec<&'a Thread>> 
     let mut signatures = Signatures(roles, ByStack::default());
     let mut groups = group_by(&process.threads, |thread| {
         let python = thread.python.as_ref().and_then(|python| python.wait.as_ref()).map(|wait| (wait.on, wait.owner));
-        (signatures.of(process, thread), lock_of(thread), python, thread.managed.as_ref().and_then(|it| it.waits_for.as_ref()))
+        (
+            signatures.of(process, thread),
+            lock_of(thread),
+            python,
+            thread.managed.as_ref().and_then(|it| it.waits_for.as_ref()),
+        )
     });
     let holders: FxHashSet<_> = process.threads.iter().filter_map(lock_of).flat_map(|lock| &lock.holders).collect();
-    let has_own_frame = |thread: &Thread| thread.managed.is_some() && roles.of(process, &thread.frames).contains(&facts::Role::Own);
+    let has_own_frame =
+        |thread: &Thread| thread.managed.is_some() && roles.of(process, &thread.frames).contains(&facts::Role::Own);
     let urgency = |thread: &Thread| match thread.state {
         _ if thread.gpu_runtime.is_some() => 0,
         'D' => 6,

@@ -1,6 +1,6 @@
 //! Whether a job that is watched again and again stands still.
 
-use facts::Facts;
+use facts::{Facts, Kind};
 use rustc_hash::FxHashSet;
 
 use crate::motion::{Activity, Advance, Movement, between};
@@ -31,7 +31,11 @@ pub fn is_stalled(diagnosis: &Diagnosis, before: &Facts, after: &Facts) -> bool 
 fn moved_unseen(diagnosis: &Diagnosis, movement: &Movement) -> bool {
     let tids = |list: &[crate::motion::Change]| list.iter().map(|it| it.tid).collect::<FxHashSet<_>>();
     let (moved, ran, held) = (tids(&movement.moved), tids(&movement.ran), held_up(diagnosis));
-    let mut nodes = diagnosis.graph.nodes.iter().filter(|node| !node.actor.is_runtimes());
+    let mut nodes = diagnosis
+        .graph
+        .nodes
+        .iter()
+        .filter(|node| !node.actor.is_runtimes() && !matches!(node.actor.kind, Kind::Routine { .. }));
     nodes.any(|node| {
         let (thread, is_still) = (node.actor.thread, node.activity == Activity::Still);
         let was_woken = is_still && ran.contains(&thread.tid) && thread.timeout_ms().is_none();

@@ -36,7 +36,8 @@ pub fn write(snapshot: &Snapshot, roles: &Roles, all: bool, out: &mut dyn Write)
     }
     if hidden > 0 {
         let is_pythons = snapshot.processes.iter().all(|process| process.threads.iter().all(|it| it.managed.is_none()));
-        let (noun, owner) = if is_pythons { ("native frame", "Python interpreter") } else { ("frame", "virtual machine") };
+        let (noun, owner) =
+            if is_pythons { ("native frame", "Python interpreter") } else { ("frame", "virtual machine") };
         writeln!(out, "\n{FAINT}{} of the {owner} left out (--all).{FAINT:#}", count(hidden, noun))?;
     }
     Ok(())

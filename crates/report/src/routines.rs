@@ -34,7 +34,11 @@ pub fn write(process: &Process, roles: &Roles, layout: Layout, out: &mut dyn Wri
         }
     }
     left_out.first().map_or(Ok(()), |first| {
-        writeln!(out, "\n{FAINT}{} of the runtime left out (--all).{FAINT:#}", Text(&count(left_out.len(), &first.kind)))
+        writeln!(
+            out,
+            "\n{FAINT}{} of the runtime left out (--all).{FAINT:#}",
+            Text(&count(left_out.len(), &first.kind))
+        )
     })
 }
 
@@ -42,7 +46,11 @@ fn heading(same: &[&Routine], out: &mut dyn Write) -> io::Result<()> {
     let (first, kind) = (same[0], Text(&same[0].kind));
     match same.len() {
         1 => write!(out, "\n{STRONG}{kind} {}{STRONG:#}", first.id)?,
-        many => write!(out, "\n{STRONG}{many} {kind}s{STRONG:#} {FAINT}({}){FAINT:#}", words::ranges(same.iter().map(|it| it.id)))?,
+        many => write!(
+            out,
+            "\n{STRONG}{many} {kind}s{STRONG:#} {FAINT}({}){FAINT:#}",
+            words::ranges(same.iter().map(|it| it.id))
+        )?,
     }
     write!(out, ": {}", Text(&first.state))?;
     if let Some(ms) = same.iter().filter_map(|it| it.waiting_ms).max().filter(|&ms| ms >= 1000) {
@@ -61,7 +69,11 @@ fn heading(same: &[&Routine], out: &mut dyn Write) -> io::Result<()> {
             1 => "1 waits".into(),
             many => format!("{many} wait"),
         };
-        let others = if objects.len() > MOST_OBJECTS { format!("; the rest for {} others", objects.len() - 1) } else { String::new() };
+        let others = if objects.len() > MOST_OBJECTS {
+            format!("; the rest for {} others", objects.len() - 1)
+        } else {
+            String::new()
+        };
         writeln!(out, "  {CAUTION}{who} for {}{others}{CAUTION:#}", Text(waiters[0]))?;
     }
     Ok(())

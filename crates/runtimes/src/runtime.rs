@@ -86,6 +86,9 @@ pub fn mark_unread(facts: &mut Facts, runtime: &str, functions: &[&str], what: &
     let mut known = ByStack::default();
     let is_in = |frames: &[Frame]| frames.iter().any(|frame| functions.contains(&function(frame)));
     let has_record = |process: &Process| process.records.iter().any(|record| *record.runtime == *runtime);
-    let first = facts.actors.iter().position(|actor| !has_record(actor.process) && *known.get(actor.frames, || is_in(actor.frames)));
+    let first = facts
+        .actors
+        .iter()
+        .position(|actor| !has_record(actor.process) && *known.get(actor.frames, || is_in(actor.frames)));
     facts.unread.extend(first.map(|id| (id, what)));
 }

@@ -123,7 +123,10 @@ impl SymbolTable {
 
     pub fn objects_beginning(&self, prefix: &str) -> Vec<Symbol> {
         let objects = self.entries().iter().filter(|entry| is_defined(entry) && entry.st_type() == elf::STT_OBJECT);
-        objects.filter(|entry| self.name(entry).starts_with(prefix.as_bytes())).filter_map(|it| self.symbol(it)).collect()
+        objects
+            .filter(|entry| self.name(entry).starts_with(prefix.as_bytes()))
+            .filter_map(|it| self.symbol(it))
+            .collect()
     }
 
     pub fn named(&self, name: &str) -> Option<Symbol> {

@@ -39,9 +39,16 @@ fn likeliest_handler(graph: &Graph, member: Id) -> Id {
     let is_held_up = |node: &Node| {
         node.actor.wait.as_ref().is_some_and(|wait| wait.nature.urgency() == Urgency::Prompt && has_lasted(node, wait))
     };
-    let find = |test: &dyn Fn(&Node) -> bool| graph.members(graph.nodes[member].actor.family).find(|&id| test(&graph.nodes[id]));
-    let is_stranded = |node: &Node| node.actor.wait.as_ref().is_some_and(|it| it.reach == Reach::Nobody && it.nature == Nature::Completion);
-    find(&is_held_up).or_else(|| find(&|node| node.is_busy())).or_else(|| find(&is_stranded)).unwrap_or_else(|| graph.principal(member))
+    let find = |test: &dyn Fn(&Node) -> bool| {
+        graph.members(graph.nodes[member].actor.family).find(|&id| test(&graph.nodes[id]))
+    };
+    let is_stranded = |node: &Node| {
+        node.actor.wait.as_ref().is_some_and(|it| it.reach == Reach::Nobody && it.nature == Nature::Completion)
+    };
+    find(&is_held_up)
+        .or_else(|| find(&|node| node.is_busy()))
+        .or_else(|| find(&is_stranded))
+        .unwrap_or_else(|| graph.principal(member))
 }
 
 fn need(graph: &Graph, directory: &Directory, node: &Node, wait: &Wait) -> Need {

@@ -66,5 +66,7 @@ pub fn check_command(command: &mut Command, program: &Path) {
 }
 
 pub fn stated<'a>(source: &'a str, key: &'a str) -> impl Iterator<Item = &'a str> {
-    source.lines().filter_map(move |line| line.trim_start_matches([' ', '*', '/']).strip_prefix(key)?.strip_prefix(": "))
+    source
+        .lines()
+        .filter_map(move |line| line.trim_start_matches([' ', '*', '/']).strip_prefix(key)?.strip_prefix(": "))
 }

@@ -7,7 +7,8 @@ use super::*;
 const RELEASES: [&str; 4] = ["1.8", "1.16", "debian", "1.26"];
 
 fn go(release: &str) -> Command {
-    let mut command = Command::new(if release == "debian" { "go".into() } else { tool(&format!("go-{release}/bin/go")) });
+    let mut command =
+        Command::new(if release == "debian" { "go".into() } else { tool(&format!("go-{release}/bin/go")) });
     command.envs((release != "debian").then(|| ("GOROOT", tool(&format!("go-{release}/go")))));
     command.env("GOCACHE", tool("go-cache")).env("CGO_ENABLED", "0").env("CC", "gcc");
     command
@@ -48,7 +49,10 @@ fn hangs_when_stripped_and_position_independent() {
 fn a_wait_leads_through_c() {
     for release in ["debian", "1.26"].iter().take_while(|_| !lacks_go()) {
         let (scratch, source) = (Scratch::new(), program("through_c.go"));
-        stated::check_command(&mut Command::new(build(go(release).env("CGO_ENABLED", "1"), &scratch, &source, &[])), &source);
+        stated::check_command(
+            &mut Command::new(build(go(release).env("CGO_ENABLED", "1"), &scratch, &source, &[])),
+            &source,
+        );
     }
 }
 
@@ -71,7 +75,8 @@ fn theirs(mut target: Target, log: &Path) -> Stacks {
     wait_until("it has printed its goroutines", || target.child.try_wait().unwrap().is_some());
     let routine = |text: &str| {
         let (heading, body) = text.strip_prefix("goroutine ")?.split_once('\n')?;
-        let (id, state) = (heading.split(' ').next()?.parse().ok()?, heading.split_once('[')?.1.split([',', ']']).next()?);
+        let (id, state) =
+            (heading.split(' ').next()?.parse().ok()?, heading.split_once('[')?.1.split([',', ']']).next()?);
         let (lines, mut frames, mut creator) = (Vec::from_iter(body.lines()), Vec::new(), String::new());
         for pair in lines.chunks_exact(2) {
             let position = pair[1].trim().split(' ').next()?.to_owned();
@@ -97,7 +102,9 @@ fn every_goroutine_is_as_the_runtime_prints_it() {
         assert_eq!(why(&target.pid())["verdict"], "idle");
         let (ours, theirs) = (ours(&process), theirs(target, &scratch.path("log")));
         assert!(ours.len() > 1000 && ours.keys().eq(theirs.keys()), "{release}");
-        ours.iter().filter(|it| it.1.0 != "syscall").for_each(|(id, stack)| assert_eq!(stack, &theirs[id], "{release}"));
+        ours.iter()
+            .filter(|it| it.1.0 != "syscall")
+            .for_each(|(id, stack)| assert_eq!(stack, &theirs[id], "{release}"));
     }
 }
 
@@ -157,6 +164,8 @@ fn an_unknown_release_is_never_idle() {
     scratch.shell("LC_ALL=C sed -i 's/go1\\.26/go1.99/g' crowd");
     let target = Target::ready(Command::new(scratch.path("crowd")).arg("4").stderr(Stdio::null())).settled();
     let (process, answer) = (dump(&target.pid()), why(&target.pid()));
-    assert!(list(&process, "routines").is_empty() && list(&process, "threads").iter().all(|it| it["end"] == "complete"));
+    assert!(
+        list(&process, "routines").is_empty() && list(&process, "threads").iter().all(|it| it["end"] == "complete")
+    );
     assert!(answer["verdict"] == "unknown" && answer["notices"][0].as_str().unwrap().contains("Go 1.99"), "{answer:#}");
 }

@@ -7,7 +7,11 @@ use super::*;
 const RELEASES: [&str; 3] = ["17", "21", "25"];
 
 fn jdk(release: &str, name: &str) -> PathBuf {
-    if release == "17" { Path::new("/usr/lib/jvm/default-java/bin").join(name) } else { tool(&format!("jdk-{release}/bin/{name}")) }
+    if release == "17" {
+        Path::new("/usr/lib/jvm/default-java/bin").join(name)
+    } else {
+        tool(&format!("jdk-{release}/bin/{name}"))
+    }
 }
 
 fn lacks_java() -> bool {
@@ -17,14 +21,23 @@ fn lacks_java() -> bool {
 /// Into the scratch folder, for every release.
 fn compile(sources: &[PathBuf]) -> Scratch {
     let classes = Scratch::new();
-    succeed(Command::new(jdk("17", "javac")).args(["--release", "11", "-encoding", "UTF-8", "-d"]).arg(classes.path("")).args(sources));
+    succeed(
+        Command::new(jdk("17", "javac"))
+            .args(["--release", "11", "-encoding", "UTF-8", "-d"])
+            .arg(classes.path(""))
+            .args(sources),
+    );
     classes
 }
 
 fn java(release: &str, flags: &str, classes: &Scratch, source: &Path) -> Command {
     let (mut command, text) = (Command::new(jdk(release, "java")), std::fs::read_to_string(source).unwrap());
     command.args(stated::stated(&text, "flags").chain([flags]).flat_map(str::split_whitespace));
-    command.args(["-Xmx64m", "-XX:-UsePerfData", "-cp"]).arg(classes.path("")).arg(source.file_stem().unwrap()).stderr(Stdio::null());
+    command
+        .args(["-Xmx64m", "-XX:-UsePerfData", "-cp"])
+        .arg(classes.path(""))
+        .arg(source.file_stem().unwrap())
+        .stderr(Stdio::null());
     command
 }
 
@@ -56,7 +69,9 @@ fn locks_are_read_under_each_collector_and_layout() {
         ("25", "-XX:+UseCompactObjectHeaders"),
         ("25", "-XX:LockingMode=1"),
     ];
-    four_at_once(&ways, |(release, flags)| stated::check_command(&mut java(release, flags, &classes, &source), &source));
+    four_at_once(&ways, |(release, flags)| {
+        stated::check_command(&mut java(release, flags, &classes, &source), &source)
+    });
 }
 
 /// By tid: the name, and each Java frame as `function:line`.
@@ -66,7 +81,8 @@ fn ours(process: &Value) -> Stacks {
     let thread = |it: &Value| {
         assert_eq!(it["end"], "complete", "{it}");
         let frames = list(it, "frames").iter().filter(|frame| frame["kind"] == "java");
-        let frames = frames.map(|frame| format!("{}:{}", frame["function"].as_str().unwrap(), frame["line"].as_u64().unwrap_or(0)));
+        let frames = frames
+            .map(|frame| format!("{}:{}", frame["function"].as_str().unwrap(), frame["line"].as_u64().unwrap_or(0)));
         Some((it["tid"].as_u64()?, (it["managed"]["name"].as_str()?.into(), frames.collect::<Vec<_>>())))
     };
     list(process, "threads").iter().filter_map(thread).filter(|it| !it.1.1.is_empty()).collect()
@@ -96,7 +112,10 @@ fn interpreted_compiled_and_inlined_frames_are_as_jstack_prints_them() {
             let process = dump(&target.pid());
             assert_eq!(ours(&process), theirs(release, &target.pid()), "{release} {flags}");
             let frames = || list(&process, "threads").iter().flat_map(|thread| list(thread, "frames"));
-            assert_eq!(frames().any(|it| it["function"] == "Compiled.inner" && it["inlined"] == true), *flags != "-Xint");
+            assert_eq!(
+                frames().any(|it| it["function"] == "Compiled.inner" && it["inlined"] == true),
+                *flags != "-Xint"
+            );
             assert!(list(&process, "threads").iter().all(|thread| thread["paused_us"] == 0));
         });
     }
@@ -144,7 +163,10 @@ fn a_recording_has_java_frames_with_no_perf_map() {
         };
         let (large, small) = (samples("Split.main;Split.large"), samples("Split.main;Split.small"));
         assert!((0.67..0.83).contains(&(large / (large + small))), "{release}: {folded}");
-        assert!(large + small > 0.97 * samples("Split.") && samples("Split.main;Split.mix") == 0.0, "{release}: {folded}");
+        assert!(
+            large + small > 0.97 * samples("Split.") && samples("Split.main;Split.mix") == 0.0,
+            "{release}: {folded}"
+        );
     }
 }
 
@@ -170,7 +192,9 @@ fn what_is_not_read_is_never_idle() {
     let classes = compile(&[hang("HealthyServer")]);
     let mut with_virtual = Command::new(jdk("21", "java"));
     with_virtual.arg(program("Virtual.java"));
-    for (mut command, notice) in [(java("11", "", &classes, &hang("HealthyServer")), "HotSpot 11"), (with_virtual, "virtual threads")] {
+    for (mut command, notice) in
+        [(java("11", "", &classes, &hang("HealthyServer")), "HotSpot 11"), (with_virtual, "virtual threads")]
+    {
         let target = Target::ready(&mut command);
         wait_until("it has settled", || {
             let answer = why(&target.pid());

@@ -48,7 +48,8 @@ fn core_of(scratch: &Scratch, target: &Target) -> String {
 /// One of Debian's servers, after it has been found to move under load and to be healthy without. Its errors go to `log`.
 fn exercised_server(scratch: &Scratch, name: &str, environment: (&str, &Path)) -> Target {
     let (mut serve, log) = (Command::new(program("serve")), std::fs::File::create(scratch.path("log")).unwrap());
-    let server = Target::spawn(serve.arg(name).env(environment.0, environment.1).current_dir(scratch.path("")).stderr(log));
+    let server =
+        Target::spawn(serve.arg(name).env(environment.0, environment.1).current_dir(scratch.path("")).stderr(log));
     let load = Target::ready(Command::new("python3").arg(program("load.py")).arg(name).current_dir(scratch.path("")));
     let answer = why(&server.pid());
     assert_eq!(answer["verdict"], "progressing", "{answer:#}");

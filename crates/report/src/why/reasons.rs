@@ -31,7 +31,8 @@ impl Narrator<'_, '_> {
         let is_lock = actor.wait.as_ref().is_some_and(|wait| wait.nature == Nature::Lock);
         let is_unnamed = actor.thread.python.as_ref().is_none_or(|python| python.wait.is_none());
         let is_explained = actor.wait.as_ref().is_some_and(|wait| {
-            actor.thread.managed.is_some() && wait.via != "socket" && wait.via != "pipe" || matches!(wait.via, "future" | "task" | "lock" | "collective")
+            actor.thread.managed.is_some() && wait.via != "socket" && wait.via != "pipe"
+                || matches!(wait.via, "future" | "task" | "lock" | "collective")
                 || (wait.via == "condition" && actor.what.noun.starts_with(char::is_uppercase))
         });
         match wait.map(|wait| (&wait.object, wait.timeout_ms, &wait.on, &wait.syscall)) {

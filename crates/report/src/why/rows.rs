@@ -65,7 +65,9 @@ pub fn own_frame<'d>(narrator: &Narrator<'d, '_>, id: Id) -> Option<&'d Frame> {
 fn row(narrator: &Narrator, ids: &[Id]) -> Row {
     let (first, node) = (ids[0], narrator.node(ids[0]));
     let mut who = match ids.iter().map(|&id| narrator.node(id)) {
-        _ if node.actor.is_task() && ids.len() > 1 => format!("{} and {} more", narrator.name_without_host(first), ids.len() - 1),
+        _ if node.actor.is_task() && ids.len() > 1 => {
+            format!("{} and {} more", narrator.name_without_host(first), ids.len() - 1)
+        }
         _ if node.actor.is_task() => narrator.name_without_host(first),
         all if all.clone().all(|node| node.is_rank) => words::numbered("rank", all.filter_map(|node| node.rank())),
         all if ids.iter().all(|&id| narrator.is_process(id)) => {
@@ -119,7 +121,9 @@ fn rows(narrator: &Narrator, ids: &[Id], most: usize) -> (Vec<Row>, Vec<Id>) {
     let mut rows: Vec<_> = groups.iter().take(most).map(|group| row(narrator, group)).collect();
     let rest: usize = groups.iter().skip(most).map(Vec::len).sum();
     let noun = if narrator.noun(ids) == "process" { "thread" } else { narrator.noun(ids) };
-    rows.extend((rest > 0).then(|| Row { who: format!("… {}", count(rest, &format!("more {noun}"))), ..Row::default() }));
+    rows.extend(
+        (rest > 0).then(|| Row { who: format!("… {}", count(rest, &format!("more {noun}"))), ..Row::default() }),
+    );
     (rows, groups.into_iter().take(most).flatten().collect())
 }
 

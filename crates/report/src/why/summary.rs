@@ -138,7 +138,10 @@ impl Narrator<'_, '_> {
             [others @ .., last] if members.len() <= LONGEST_NAMED_CYCLE => {
                 format!("{} and {last} wait for each other, through {through}", others.join(", "))
             }
-            _ => format!("{} wait for each other in a cycle, through {through}", count(members.len(), self.noun(members))),
+            _ => format!(
+                "{} wait for each other in a cycle, through {through}",
+                count(members.len(), self.noun(members))
+            ),
         }
     }
 }

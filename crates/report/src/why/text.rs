@@ -93,13 +93,20 @@ fn tally(narrator: &Narrator, shown: &FxHashSet<Id>, all: bool, out: &mut dyn Wr
     }
     let pauses = dump::pauses(threads.iter().map(|node| node.actor.thread));
     let routines = || processes.iter().flat_map(|process| &process.routines);
-    let routines = routines().next().map(|it| format!(", {}", Text(&count(routines().count(), &it.kind)))).unwrap_or_default();
-    write!(out, "{FAINT}Read {}, {}{routines}; {pauses}.", count(processes.len(), "process"), count(threads.len(), "thread"))?;
+    let routines =
+        routines().next().map(|it| format!(", {}", Text(&count(routines().count(), &it.kind)))).unwrap_or_default();
+    write!(
+        out,
+        "{FAINT}Read {}, {}{routines}; {pauses}.",
+        count(processes.len(), "process"),
+        count(threads.len(), "thread")
+    )?;
     let folded: Vec<_> = threads.iter().enumerate().filter(|(id, _)| !shown.contains(id)).map(|it| it.1).collect();
-    let are_idle = graph.snapshot.failures.is_empty() && folded.iter().all(|node| {
-        let is_unsure = matches!(node.activity, Activity::Spinning | Activity::BusyWaiting | Activity::Unwatched);
-        node.advance() < Advance::Clear && node.part.is_none() && !is_unsure
-    });
+    let are_idle = graph.snapshot.failures.is_empty()
+        && folded.iter().all(|node| {
+            let is_unsure = matches!(node.activity, Activity::Spinning | Activity::BusyWaiting | Activity::Unwatched);
+            node.advance() < Advance::Clear && node.part.is_none() && !is_unsure
+        });
     if !folded.is_empty() && !all {
         write!(out, " {} folded (--all).", count(folded.len(), if are_idle { "idle thread" } else { "other thread" }))?;
     }

@@ -37,27 +37,35 @@ pub fn read(python: &Surveyor, process: &Process) -> Option<Evidence<String>> {
         frames.filter_map(variable).collect()
     };
     let running = in_frames(&[("/asyncio/base_events.py", "run_forever", "self")]);
-    let of_runners = in_frames(&[("/asyncio/runners.py", "run", "self")]).into_iter().filter_map(|it| heap.attribute(it, "_loop"));
+    let of_runners =
+        in_frames(&[("/asyncio/runners.py", "run", "self")]).into_iter().filter_map(|it| heap.attribute(it, "_loop"));
     let loops: FxHashSet<_> = tasks.iter().map(|task| task.event_loop).chain(running).chain(of_runners).collect();
     (!loops.is_empty()).then_some(())?;
     let loops: FxHashMap<_, _> = loops.into_iter().filter_map(|it| Some((it, thread_of(python, it)?))).collect();
-    let mains = in_frames(&[("/asyncio/base_events.py", "run_until_complete", "future"), ("/asyncio/runners.py", "run", "task")]);
+    let mains = in_frames(&[
+        ("/asyncio/base_events.py", "run_until_complete", "future"),
+        ("/asyncio/runners.py", "run", "task"),
+    ]);
 
-    let workers = python.running_futures().flat_map(|(tid, it)| chained(heap, it).into_iter().map(move |other| (other, tid)));
+    let workers =
+        python.running_futures().flat_map(|(tid, it)| chained(heap, it).into_iter().map(move |other| (other, tid)));
     let unfinished = tasks.iter().map(|task| task.object).collect();
-    let mut reader = Reader { python, heap, names, unfinished, known_names: FxHashMap::default(), workers: workers.collect() };
+    let mut reader =
+        Reader { python, heap, names, unfinished, known_names: FxHashMap::default(), workers: workers.collect() };
     let submissions = process.threads.iter().filter_map(|thread| {
         let wait = thread.python.as_ref()?.wait.as_ref().filter(|wait| wait.on == Awaited::QueuedFuture)?;
         reader.submission(thread.tid, wait.object?, &tasks, &loops)
     });
     let submissions = submissions.collect();
-    let task = |task: &SuspendedTask| reader.task(task, loops.get(&task.event_loop).copied(), mains.contains(&task.object));
+    let task =
+        |task: &SuspendedTask| reader.task(task, loops.get(&task.event_loop).copied(), mains.contains(&task.object));
     Some(Evidence { tasks: tasks.iter().map(task).collect(), submissions })
 }
 
 /// A loop that runs has its thread's ident: as an attribute, or somewhere in uvloop's structure.
 fn thread_of(python: &Surveyor, event_loop: u64) -> Option<u32> {
-    let idents = python.heap.number_at(event_loop, "_thread_id").map_or_else(|| python.heap.fields(event_loop), |it| vec![it]);
+    let idents =
+        python.heap.number_at(event_loop, "_thread_id").map_or_else(|| python.heap.fields(event_loop), |it| vec![it]);
     python.threads.iter().find(|thread| idents.contains(&thread.state.ident)).map(|thread| thread.tid)
 }
 
@@ -68,17 +76,31 @@ fn chained(heap: &Heap, future: u64) -> Vec<u64> {
 }
 
 impl Reader<'_> {
-    fn submission(&mut self, tid: u32, future: u64, tasks: &[SuspendedTask], loops: &FxHashMap<u64, u32>) -> Option<Submission<String>> {
+    fn submission(
+        &mut self,
+        tid: u32,
+        future: u64,
+        tasks: &[SuspendedTask],
+        loops: &FxHashMap<u64, u32>,
+    ) -> Option<Submission<String>> {
         let (heap, others) = (self.heap, chained(self.heap, future));
         let function = |frames: &[Frame]| plain(frames.last().map(|frame| frame.code.function.to_string()));
         if let Some(task) = tasks.iter().find(|task| others.contains(&task.object)) {
-            return Some(Submission { tid, loop_tid: *loops.get(&task.event_loop)?, task: Some(task.object), function: function(&task.frames) });
+            return Some(Submission {
+                tid,
+                loop_tid: *loops.get(&task.event_loop)?,
+                task: Some(task.object),
+                function: function(&task.frames),
+            });
         }
         // Until then, a callback that closes over both stands in the loop's queue.
         let queued = |event_loop: u64| {
             let queues = heap.attribute(event_loop, "_ready").into_iter().chain(heap.referents(event_loop));
             let handles = queues.filter_map(|queue| heap.deque_items(queue)).flatten();
-            handles.flat_map(|handle| heap.referents(handle)).map(|it| heap.closure(it)).find(|cells| cells.contains(&future))
+            handles
+                .flat_map(|handle| heap.referents(handle))
+                .map(|it| heap.closure(it))
+                .find(|cells| cells.contains(&future))
         };
         let (cells, loop_tid) = loops.iter().find_map(|(&event_loop, &tid)| Some((queued(event_loop)?, tid)))?;
         let name = cells.into_iter().find_map(|cell| function(&heap.suspended_frames(cell, &mut self.names)?));
@@ -89,7 +111,8 @@ impl Reader<'_> {
         let frames: Vec<_> = task.frames.iter().collect();
         let lines = FxBuildHasher.hash_one(Vec::from_iter(frames.iter().map(|it| (it.code.address, it.line)))) as u32;
         let own = frames.iter().filter(|frame| !frame.is_standard_library());
-        let state = FxBuildHasher.hash_one((task.waiter, Vec::from_iter(own.map(|it| self.python.fingerprint(it))))) as u32;
+        let state =
+            FxBuildHasher.hash_one((task.waiter, Vec::from_iter(own.map(|it| self.python.fingerprint(it))))) as u32;
         let on = self.awaited(task, &frames);
         let is_named = !matches!(on, On::Sleep(_) | On::Other | On::All(_) | On::Any(_) | On::Worker(_) | On::Child(_));
         // Thousands of tasks may wait at one line, and a name is slow to find.
@@ -99,7 +122,9 @@ impl Reader<'_> {
         let entered = self.entered(&task.frames, MOST_NESTED);
         let heap = self.heap;
         let is_set = |object: Option<u64>| object.is_some_and(|it| !heap.is_none(it));
-        let has_timeout = frames.iter().any(|it| (it.is(TASKS, "wait_for") || it.is(TASKS, "_wait")) && is_set(heap.variable(it, "timeout")))
+        let has_timeout = frames
+            .iter()
+            .any(|it| (it.is(TASKS, "wait_for") || it.is(TASKS, "_wait")) && is_set(heap.variable(it, "timeout")))
             || entered.iter().any(|&it| heap.is_named(it, "Timeout") && is_set(heap.attribute(it, "_when")));
         let holds = self.held(&frames, entered);
         Task { id: task.object, lines, state, tid, is_main, on, name: plain(name), has_timeout, holds }
@@ -116,7 +141,9 @@ impl Reader<'_> {
         let in_call = |frame: &&Frame| {
             let class = own(frame).and_then(|it| heap.type_of(it)).map(|class| class.name.clone()).unwrap_or_default();
             Some(match &*frame.code.function {
-                "acquire" if frame.code.file.ends_with(LOCKS) && class.contains("Semaphore") => On::Semaphore(own(frame)?),
+                "acquire" if frame.code.file.ends_with(LOCKS) && class.contains("Semaphore") => {
+                    On::Semaphore(own(frame)?)
+                }
                 "acquire" if frame.code.file.ends_with(LOCKS) => On::Lock(own(frame)?),
                 "wait" if frame.code.file.ends_with(LOCKS) => match &*class {
                     "Condition" if frames.iter().any(|it| it.is(LOCKS, "_wait")) => On::Barrier,
@@ -126,12 +153,16 @@ impl Reader<'_> {
                 },
                 "get" if frame.code.file.ends_with(QUEUES) => On::QueueGet,
                 "put" if frame.code.file.ends_with(QUEUES) => On::QueuePut,
-                "sleep" if frame.code.file.ends_with(TASKS) => On::Sleep((heap.real(heap.variable(frame, "delay")?)? * 1000.) as u64),
+                "sleep" if frame.code.file.ends_with(TASKS) => {
+                    On::Sleep((heap.real(heap.variable(frame, "delay")?)? * 1000.) as u64)
+                }
                 "wait_for" if frame.code.file.ends_with(TASKS) => On::All(vec![heap.variable(frame, "fut")?]),
-                "_wait" if frame.code.file.ends_with(TASKS) => match &*heap.string(heap.variable(frame, "return_when")?)? {
-                    "ALL_COMPLETED" => On::All(tasks(heap.variable(frame, "fs"))),
-                    _ => On::Any(tasks(heap.variable(frame, "fs"))),
-                },
+                "_wait" if frame.code.file.ends_with(TASKS) => {
+                    match &*heap.string(heap.variable(frame, "return_when")?)? {
+                        "ALL_COMPLETED" => On::All(tasks(heap.variable(frame, "fs"))),
+                        _ => On::Any(tasks(heap.variable(frame, "fs"))),
+                    }
+                }
                 "__aexit__" | "_aexit" if class == "TaskGroup" => On::All(tasks(heap.attribute(own(frame)?, "_tasks"))),
                 _ => return None,
             })
@@ -155,8 +186,11 @@ impl Reader<'_> {
         let heap = self.heap;
         let values = frames.iter().flat_map(|frame| heap.suspended_values(frame).unwrap_or_default());
         let mut objects: Vec<_> = values.filter_map(|value| heap.receiver(value)).collect();
-        let is_manager = |object: &u64| depth > 0 && heap.type_of(*object).is_some_and(|it| it.name.ends_with("GeneratorContextManager"));
-        let generators: Vec<_> = objects.iter().copied().filter(is_manager).filter_map(|it| heap.attribute(it, "gen")).collect();
+        let is_manager = |object: &u64| {
+            depth > 0 && heap.type_of(*object).is_some_and(|it| it.name.ends_with("GeneratorContextManager"))
+        };
+        let generators: Vec<_> =
+            objects.iter().copied().filter(is_manager).filter_map(|it| heap.attribute(it, "gen")).collect();
         for generator in generators {
             // One that is still on its way in is among the frames already.
             let inner = heap.suspended_frames(generator, &mut self.names).unwrap_or_default();

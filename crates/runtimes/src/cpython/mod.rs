@@ -15,7 +15,8 @@ use crate::runtime::{Runtime, Target, is_function};
 
 const READ_WHILE_WAITING: &str = "use communicate() in place of wait(), so that the child's pipes are served meanwhile";
 
-const RELEASE_RESPONSES: &str = "each response keeps its connection until it is read to the end or closed: close it, or use it in a with block";
+const RELEASE_RESPONSES: &str =
+    "each response keeps its connection until it is read to the end or closed: close it, or use it in a with block";
 
 pub struct CPython;
 
@@ -94,6 +95,7 @@ fn explain<'a>(actor: &mut Actor<'a>, wait: &'a PythonWait) {
         actor.trouble_mut().cure = Some(RELEASE_RESPONSES);
     }
     // An Event that has no name is how a program rests until it is killed.
-    let by_signal = if wait.on == Awaited::Event && wait.name.is_none() { BySignal::Maybe } else { BySignal::ThroughHandler };
+    let by_signal =
+        if wait.on == Awaited::Event && wait.name.is_none() { BySignal::Maybe } else { BySignal::ThroughHandler };
     actor.wait = Some(Wait { retries, by_signal, is_inferred: wait.inferred, ..Wait::new(nature, via, owner) });
 }

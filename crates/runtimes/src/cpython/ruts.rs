@@ -8,12 +8,39 @@ use crate::runtime::{function, native_part, starts_with_any};
 
 /// The C library's calls that only ask whether something is so.
 const QUESTIONS: [&str; 16] = [
-    "stat", "lstat", "fstat", "fstatat", "xstat", "statx", "access", "flock", "wait4", "waitpid", "waitid", "poll",
-    "select", "sched_yield", "clock_nanosleep", "kill",
+    "stat",
+    "lstat",
+    "fstat",
+    "fstatat",
+    "xstat",
+    "statx",
+    "access",
+    "flock",
+    "wait4",
+    "waitpid",
+    "waitid",
+    "poll",
+    "select",
+    "sched_yield",
+    "clock_nanosleep",
+    "kill",
 ];
 
 /// The same of the standard library.
-const PYTHON_QUESTIONS: [&str; 12] = ["exists", "isfile", "isdir", "is_file", "is_alive", "is_set", "empty", "qsize", "done", "ready", "poll", "_internal_poll"];
+const PYTHON_QUESTIONS: [&str; 12] = [
+    "exists",
+    "isfile",
+    "isdir",
+    "is_file",
+    "is_alive",
+    "is_set",
+    "empty",
+    "qsize",
+    "done",
+    "ready",
+    "poll",
+    "_internal_poll",
+];
 
 pub fn find(thread: &Thread) -> Option<Rut> {
     let track = thread.track.as_ref().filter(|_| thread.state == 'R')?;
@@ -34,7 +61,8 @@ fn python(frames: &[Frame]) -> impl Iterator<Item = (&str, Option<u32>)> {
 
 /// The evaluation loop was running, or looking something up, in code whose variables are compared.
 fn is_in_bytecode(scene: &Scene) -> bool {
-    const LOOKUPS: [&str; 5] = ["PyDict_", "PyObject_GetAttr", "PyObject_GenericGetAttr", "PyObject_IsTrue", "PyType_Lookup"];
+    const LOOKUPS: [&str; 5] =
+        ["PyDict_", "PyObject_GetAttr", "PyObject_GenericGetAttr", "PyObject_IsTrue", "PyType_Lookup"];
     let (callees, innermost) = (native_part(&scene.frames), scene.frames.iter().find(|frame| !frame.is_python()));
     let callee = callees.iter().rfind(|frame| !frame.inlined);
     scene.frames.get(callees.len()).is_some_and(|frame| !frame.file.as_deref().is_some_and(is_standard_library))
@@ -49,5 +77,6 @@ fn asks(scene: &Scene) -> bool {
     };
     let library = scene.frames.iter().filter(|frame| frame.is_python());
     let mut library = library.take_while(|frame| frame.file.as_deref().is_some_and(is_standard_library));
-    native_part(&scene.frames).iter().take(3).any(is_question) || library.any(|it| PYTHON_QUESTIONS.contains(&function(it)))
+    native_part(&scene.frames).iter().take(3).any(is_question)
+        || library.any(|it| PYTHON_QUESTIONS.contains(&function(it)))
 }

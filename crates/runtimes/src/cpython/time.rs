@@ -58,7 +58,11 @@ pub fn meaning(location: &Location) -> Option<Meaning> {
     if !is_standard_library(file) {
         // The script that an installer writes for a command only calls into its package.
         let is_launcher = file.contains("/bin/") && !file.ends_with(".py") && &*location.name == "<module>";
-        return if file.contains("-packages/") { Some(Meaning::Package) } else { is_launcher.then_some(Meaning::Plumbing) };
+        return if file.contains("-packages/") {
+            Some(Meaning::Package)
+        } else {
+            is_launcher.then_some(Meaning::Plumbing)
+        };
     }
     let is_manager = file.ends_with("/concurrent/futures/process.py") && &*location.name == "run";
     let known = FUNCTIONS.iter().find(|(end, names, _)| file.ends_with(end) && names.contains(&&*location.name));

@@ -11,7 +11,8 @@ use crate::runtime::{actor_of, records, starts_with_any};
 
 const NAME: &str = "cpython";
 /// The standard library's own extensions, and what they call, in which a thread can rest.
-const PLAIN_MODULES: [&str; 7] = ["select.", "_socket.", "_ssl.", "_queue.", "_multiprocessing.", "libssl", "libcrypto"];
+const PLAIN_MODULES: [&str; 7] =
+    ["select.", "_socket.", "_ssl.", "_queue.", "_multiprocessing.", "libssl", "libcrypto"];
 
 #[derive(Serialize, Deserialize)]
 struct Evidence {
@@ -66,7 +67,10 @@ pub fn explain(facts: &mut Facts) {
             let actor = &facts.actors[id];
             let is_foreign = |(frame, role): (&model::Frame, &Role)| {
                 let is_interpreters = process.python.as_ref().is_some_and(|python| python.module == frame.module);
-                !frame.is_python() && *role == Role::Own && !is_interpreters && !starts_with_any(&frame.module, &PLAIN_MODULES)
+                !frame.is_python()
+                    && *role == Role::Own
+                    && !is_interpreters
+                    && !starts_with_any(&frame.module, &PLAIN_MODULES)
             };
             resting.contains(&actor.thread.tid)
                 || actor.thread.python.is_none()

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::runtime::{Runtime, Target, actor_of, records};
 
 const NAME: &str = "executors";
-const OWN_POOL: &str = "a task must not wait for work on its own pool: give that work a second pool, or call it directly";
+const OWN_POOL: &str =
+    "a task must not wait for work on its own pool: give that work a second pool, or call it directly";
 
 #[derive(Serialize, Deserialize)]
 struct Evidence {
@@ -29,7 +30,8 @@ impl Runtime for Executors {
             Some((thread.tid, python.workers_running(&futures)))
         };
         process.python.as_ref().filter(|python| python.pools.iter().any(|pool| !pool.workers.is_empty()))?;
-        let (waits, running) = (process.threads.iter().filter_map(workers).collect(), target.python?.running_futures().collect());
+        let (waits, running) =
+            (process.threads.iter().filter_map(workers).collect(), target.python?.running_futures().collect());
         RuntimeRecord::new(NAME, &Evidence { waits, running }, Vec::new())
     }
 
@@ -50,7 +52,8 @@ impl Runtime for Executors {
             // A future does not say which pool has it, so any worker of a pool with a queue may be in its way.
             let turn = Resource { host: &process.host, pid: Some(process.pid), kind: "worker", name: "" };
             for pool in python.pools.iter().filter(|pool| pool.queued != Some(0)) {
-                let workers = || pool.workers.iter().filter_map(|worker| Some((*by_tid.get(&worker.tid)?, worker.busy)));
+                let workers =
+                    || pool.workers.iter().filter_map(|worker| Some((*by_tid.get(&worker.tid)?, worker.busy)));
                 facts.holds.extend(workers().filter(|worker| worker.1).map(|worker| (turn, worker.0)));
                 facts.pools.push(Pool {
                     name: &pool.name,
@@ -62,7 +65,9 @@ impl Runtime for Executors {
             for actor in &mut facts.actors[family.threads.clone()] {
                 let awaited = actor.thread.python.as_ref().and_then(|python| python.wait.as_ref());
                 let is_queued = awaited.is_some_and(|it| matches!(it.on, Awaited::QueuedFuture | Awaited::Futures));
-                if let Some(wait) = actor.wait.as_mut().filter(|wait| is_queued && wait.via == "future" && wait.parties.is_empty()) {
+                if let Some(wait) =
+                    actor.wait.as_mut().filter(|wait| is_queued && wait.via == "future" && wait.parties.is_empty())
+                {
                     (wait.parties, wait.is_inferred) = (vec![Party::HolderOf(turn)], true);
                     actor.trouble_mut().cycle_cure = Some(OWN_POOL);
                 }

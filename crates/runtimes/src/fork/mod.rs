@@ -44,7 +44,8 @@ impl Runtime for Fork {
 /// The innermost native frames of the code that waits, as opposed to the means by which it does.
 fn callers<'a>(facts: &Facts, actor: &Actor<'a>) -> Vec<&'a Frame> {
     let roles = facts.roles.of(actor.process, actor.frames);
-    let own = native_part(actor.frames).iter().zip(&*roles).filter(|(_, role)| matches!(role, Role::Own | Role::Template));
+    let own =
+        native_part(actor.frames).iter().zip(&*roles).filter(|(_, role)| matches!(role, Role::Own | Role::Template));
     own.map(|(frame, _)| frame).collect()
 }
 
@@ -60,7 +61,10 @@ fn trap<'a>(facts: &Facts<'a>, id: Id, parent: Option<usize>) -> Option<Trap<'a>
     let Some(module) = callers.first().map(|frame| &*frame.module).filter(|_| !is_pythons) else {
         // Ids are handed out in order, so these threads were there at the fork.
         let was_left = |it: &Actor| {
-            !it.is_main() && it.thread.tid < actor.process.pid && it.thread.python.is_some() && it.purpose == Purpose::Program
+            !it.is_main()
+                && it.thread.tid < actor.process.pid
+                && it.thread.python.is_some()
+                && it.purpose == Purpose::Program
         };
         let is_for_thread = actor.wait.as_ref().is_some_and(|wait| wait.nature != Nature::Signal || is_pythons);
         let has_lost = facts.actors[parent?.1.threads.clone()].iter().any(was_left);

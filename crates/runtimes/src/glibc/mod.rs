@@ -39,7 +39,8 @@ fn explain(actor: &mut Actor) {
     let Some(on) = blocker::of(actor.thread) else { return };
     let wait = |nature, via| Wait::new(nature, via, blocker::parties(on));
     // Each try with a timeout has a new deadline, which changes the stack.
-    let lock = |via| (What::new(via, on.name.as_deref()), Wait { retries: Retries::OnTimeout, ..wait(Nature::Lock, via) });
+    let lock =
+        |via| (What::new(via, on.name.as_deref()), Wait { retries: Retries::OnTimeout, ..wait(Nature::Lock, via) });
     let (what, wait) = match on.via {
         Via::Mutex => lock("mutex"),
         Via::RwLock => lock("rwlock"),

@@ -31,9 +31,11 @@ const CALLS: [(&str, Purport); 17] = [
 
 pub fn meaning(location: &Location) -> Option<Meaning> {
     let (name, module) = (&*location.name, location.module.as_deref().filter(|_| location.kind == Kind::Native)?);
-    let is_standard = starts_with_any(module, &LIBRARIES) || starts_with_any(name.trim_start_matches("void "), &FUNCTIONS);
+    let is_standard =
+        starts_with_any(module, &LIBRARIES) || starts_with_any(name.trim_start_matches("void "), &FUNCTIONS);
     // What is inlined from the headers of C++ or the sources of Rust has no such name.
-    let is_inlined = location.file.as_deref().is_some_and(|it| it.contains("/include/c++/") || it.starts_with("/rustc/"));
+    let is_inlined =
+        location.file.as_deref().is_some_and(|it| it.contains("/include/c++/") || it.starts_with("/rustc/"));
     if !is_standard && !is_inlined && !name.contains("parking_lot") {
         return None;
     }

@@ -24,7 +24,8 @@ const SHORT_FUNCTION: u64 = 256;
 /// From the branch of an inlined `Lock` to its call of the slow path.
 const SLOW_PATH_STEPS: usize = 12;
 const OPEN_CODED_DEFERS: usize = 4;
-const LOCKING: [&str; 5] = ["sync.(*Mutex).", "sync.(*RWMutex).", "sync.(*rlocker).", "sync.runtime_", "sync.(*WaitGroup).Wait"];
+const LOCKING: [&str; 5] =
+    ["sync.(*Mutex).", "sync.(*RWMutex).", "sync.(*rlocker).", "sync.runtime_", "sync.(*WaitGroup).Wait"];
 
 /// An address of zero stands for one that is not known.
 type Thing = (u64, Share);
@@ -61,7 +62,9 @@ struct Follower<'f, 'a> {
 /// Where the fast path is inlined, the call of the slow path still names the lock.
 fn act_of(name: &str) -> Option<Act> {
     Some(match name.trim_start_matches("internal/").strip_prefix("sync.")? {
-        "(*Mutex).Lock" | "(*Mutex).lockSlow" | "(*Mutex).TryLock" | "(*RWMutex).Lock" | "(*RWMutex).TryLock" => Act::Take(Share::Whole, 0),
+        "(*Mutex).Lock" | "(*Mutex).lockSlow" | "(*Mutex).TryLock" | "(*RWMutex).Lock" | "(*RWMutex).TryLock" => {
+            Act::Take(Share::Whole, 0)
+        }
         "(*Mutex).Unlock" | "(*Mutex).unlockSlow" | "(*RWMutex).Unlock" => Act::Release(Share::Whole),
         "(*RWMutex).RLock" | "(*RWMutex).TryRLock" => Act::Take(Share::Reading, 0),
         "runtime_SemacquireRWMutexR" | "runtime_SemacquireMutex" => Act::Take(Share::Reading, 12),
@@ -73,9 +76,16 @@ fn act_of(name: &str) -> Option<Act> {
 }
 
 /// Nothing if it has moved since it was read.
-pub fn of(code: &mut Code, layout: &Layout, memory: &dyn Memory, goroutine: &Goroutine, place: &Place) -> Option<Ahead> {
+pub fn of(
+    code: &mut Code,
+    layout: &Layout,
+    memory: &dyn Memory,
+    goroutine: &Goroutine,
+    place: &Place,
+) -> Option<Ahead> {
     let (program, stack) = (code.program, goroutine.same_stack(memory)?);
-    let mut follower = Follower { code, stack: MemoryCopy { start: goroutine.sp, bytes: &stack }, memory, found: Ahead::default() };
+    let mut follower =
+        Follower { code, stack: MemoryCopy { start: goroutine.sp, bytes: &stack }, memory, found: Ahead::default() };
     let wanted = match goroutine.on {
         On::Mutex | On::Once | On::WriteLock | On::Readers => Some(Share::Whole),
         On::ReadLock => Some(Share::Reading),
@@ -88,14 +98,23 @@ pub fn of(code: &mut Code, layout: &Layout, memory: &dyn Memory, goroutine: &Gor
         state
     };
     for frame in place.raw.iter().take(MOST_FRAMES) {
-        let (name, Some(function)) = (program.name_at(frame.address()), program.function_at(frame.address())) else { continue };
+        let (name, Some(function)) = (program.name_at(frame.address()), program.function_at(frame.address())) else {
+            continue;
+        };
         if is_runtimes(name) || starts_with_any(name.trim_start_matches("internal/"), &LOCKING) {
             continue;
         }
-        match follower.follow(program.extent(&function), frame.pc, start(goroutine.sp.wrapping_add(frame.sp), &taken), 0) {
+        match follower.follow(
+            program.extent(&function),
+            frame.pc,
+            start(goroutine.sp.wrapping_add(frame.sp), &taken),
+            0,
+        ) {
             Some(left) => taken = left,
             // The compiler leaves out the deferred calls of a function that never returns.
-            None if program.release >= 16 && function.data(OPEN_CODED_DEFERS).is_some() => follower.found.releases.push((0, Share::Count)),
+            None if program.release >= 16 && function.data(OPEN_CODED_DEFERS).is_some() => {
+                follower.found.releases.push((0, Share::Count))
+            }
             None => {}
         }
     }
@@ -114,7 +133,8 @@ pub fn of(code: &mut Code, layout: &Layout, memory: &dyn Memory, goroutine: &Gor
 impl Follower<'_, '_> {
     fn address(state: &State, address: Address) -> Option<u64> {
         let register = |number: u8| *state.registers.get(usize::from(number))?;
-        let index = address.index.map_or(Some(0), |(index, scale)| Some(register(index)?.wrapping_mul(scale.into())))?;
+        let index =
+            address.index.map_or(Some(0), |(index, scale)| Some(register(index)?.wrapping_mul(scale.into())))?;
         Some(address.base.map_or(Some(0), register)?.wrapping_add(index).wrapping_add(address.offset))
     }
 
@@ -160,7 +180,11 @@ impl Follower<'_, '_> {
                     Flow::Call(callee) => {
                         self.found.comes_back |= depth == 0 && pc == start;
                         let is_direct = callee.as_constant().is_some();
-                        if self.call(self.value(&state, callee), is_direct, &mut state, depth) { continue } else { break }
+                        if self.call(self.value(&state, callee), is_direct, &mut state, depth) {
+                            continue;
+                        } else {
+                            break;
+                        }
                     }
                     // Past its fast path, the taking of a lock would not be seen.
                     Flow::Branch(target) => {

@@ -1,5 +1,7 @@
 //! Goroutines as actors. One that is on a thread is that thread.
 
+use std::collections::BTreeMap;
+
 use facts::{Actor, BySignal, Facts, Id, Kind, Listens, Nature, Party, Pose, Purpose, Reach, Trap, Wait, What};
 use model::{Frame, Routine};
 use rustc_hash::FxHashMap;
@@ -12,9 +14,11 @@ use crate::runtime::{actor_of, function};
 const SERVING_RUNS_PER_SECOND: u64 = 40;
 /// Thousands may owe one group its `Done`. Each is an edge from each of its waiters.
 const MOST_EDGES: usize = 1 << 20;
-const SCHEDULER: [&str; 5] = ["runtime.mstart", "runtime.mcall", "runtime.morestack", "runtime.goexit", "runtime.clone"];
+const SCHEDULER: [&str; 5] =
+    ["runtime.mstart", "runtime.mcall", "runtime.morestack", "runtime.goexit", "runtime.clone"];
 
-const ONE_ORDER: &str = "Go's locks are not re-entrant: take each once and in one order, and do not wait on a channel while holding one";
+const ONE_ORDER: &str =
+    "Go's locks are not re-entrant: take each once and in one order, and do not wait on a channel while holding one";
 const READ_TWICE: &str = "a waiting writer keeps new readers out, so never take RLock again while holding it";
 const DEFER_UNLOCK: &str = "look for a path that returns without Unlock; defer it straight after Lock";
 const DEFER_DONE: &str = "look for a path that returns without Done; defer it at the start of each goroutine";
@@ -53,8 +57,10 @@ pub fn add<'a>(facts: &mut Facts<'a>, family: usize, last: &Evidence<&'a str>, f
         let is_same = |then: &&Row| (then.1, then.2, then.3, then.4) == (place, variables, runs, on);
         let has_stayed = before.map(|then| then.is_some_and(is_same) && on != On::Ready && !is_blind);
         if let Some(then) = before.flatten().filter(|_| !routine.is_runtimes) {
-            let is_between_sleeps = [then.4, on].contains(&On::Sleep) && [then.4, on].iter().any(|it| matches!(it, On::Ready | On::Thread));
-            has_moved |= (then.1 != place && !is_between_sleeps) || (on != On::Sleep && is_often(runs.wrapping_sub(then.3).into()));
+            let is_between_sleeps =
+                [then.4, on].contains(&On::Sleep) && [then.4, on].iter().any(|it| matches!(it, On::Ready | On::Thread));
+            has_moved |= (then.1 != place && !is_between_sleeps)
+                || (on != On::Sleep && is_often(runs.wrapping_sub(then.3).into()));
         }
         let thread = routine.tid.and_then(|tid| actor_of(facts, family, tid));
         if let Some(thread) = thread.filter(|_| on == On::Thread && !routine.is_runtimes) {
@@ -65,11 +71,13 @@ pub fn add<'a>(facts: &mut Facts<'a>, family: usize, last: &Evidence<&'a str>, f
             ids.insert(id, facts.actors.len());
             added.push((facts.actors.len(), row, has_stayed));
             // A thread that has called Go from C waits for the goroutine that runs its call.
-            let caller = thread.filter(|_| routine.frames.iter().any(|frame| function(frame) == "runtime.cgocallbackg"));
+            let caller =
+                thread.filter(|_| routine.frames.iter().any(|frame| function(frame) == "runtime.cgocallbackg"));
             if let Some(caller) = caller {
                 let wait = Wait::new(Nature::Completion, "task", [Party::Actor(facts.actors.len())]);
                 let actor = &mut facts.actors[caller];
-                (actor.purpose, actor.what, actor.wait) = (Purpose::Program, What::new("a call of Go", None), Some(wait));
+                (actor.purpose, actor.what, actor.wait) =
+                    (Purpose::Program, What::new("a call of Go", None), Some(wait));
                 actor.is_lead = actor.is_main();
             }
             let base = Actor::thread(process, family, facts.actors[thread.unwrap_or(leader)].thread);
@@ -77,20 +85,33 @@ pub fn add<'a>(facts: &mut Facts<'a>, family: usize, last: &Evidence<&'a str>, f
         }
     }
     facts.families[family].have_tasks_moved |= has_moved;
-    facts.families[family].has_handlers = Some(routines.iter().flat_map(|it| it.frames.iter().rev().take(3)).any(|it| function(it) == "os/signal.loop"));
+    facts.families[family].has_handlers =
+        Some(routines.iter().flat_map(|it| it.frames.iter().rev().take(3)).any(|it| function(it) == "os/signal.loop"));
     facts.families[family].routines = added.first().map_or(0, |it| it.0)..added.last().map_or(0, |it| it.0 + 1);
 
     let mut holders = FxHashMap::<_, Vec<Id>>::default();
     last.holds.iter().for_each(|hold| holders.entry((hold.object, hold.share)).or_default().extend(ids.get(&hold.by)));
     let stranded = last.stranded.iter().map(|it| (it.id, it)).collect();
     let rows = last.rows.iter().take_while(|_| !last.stranded.is_empty()).map(|row| (row.0, row.4)).collect();
-    let (mut scene, names) = (Scene { last, ids, holders, stranded, rows, edges: 0 }, FxHashMap::from_iter(last.names.iter().copied()));
+    let (mut scene, names) =
+        (Scene { last, ids, holders, stranded, rows, edges: 0 }, FxHashMap::from_iter(last.names.iter().copied()));
+    let mut leaked = BTreeMap::new();
     for (id, row, has_stayed) in added {
         let actor = &mut facts.actors[id];
         actor.what.name = names.get(&row.5).copied().filter(|_| row.4.needs().is_some() || row.4 == On::Cond);
         if has_stayed != Some(false) {
             scene.add_wait(actor, row);
         }
+        if has_stayed == Some(true) && scene.stranded.contains_key(&row.0) {
+            *leaked.entry(names::own_function(actor.frames)).or_insert(0usize) += 1;
+        }
+    }
+    if let Some((place, _)) = leaked.iter().max_by_key(|it| it.1) {
+        let notice = match leaked.values().sum() {
+            1usize => format!("a goroutine in {place} can never be woken"),
+            all => format!("{all} goroutines can never be woken; the commonest place is {place}"),
+        };
+        facts.families[family].notices.push(notice);
     }
 }
 
@@ -143,7 +164,9 @@ fn actor<'a>(base: Actor<'a>, routine: &'a Routine, row: &Row, has_stayed: Optio
 impl Scene<'_, '_> {
     /// A receiver that comes back for more is a worker, and it is no news that one has no work.
     fn is_worker(&self, id: u64) -> bool {
-        id != 1 && matches!(self.rows.get(&id), Some(On::Receive | On::Select)) && self.stranded.get(&id).is_some_and(|it| it.is_in_loop)
+        id != 1
+            && matches!(self.rows.get(&id), Some(On::Receive | On::Select))
+            && self.stranded.get(&id).is_some_and(|it| it.is_in_loop)
     }
 
     fn add_wait(&mut self, actor: &mut Actor, row: &Row) {
@@ -153,7 +176,9 @@ impl Scene<'_, '_> {
             (On::Mutex | On::Once, _) => (Nature::Lock, "mutex"),
             (On::WriteLock | On::Readers | On::ReadLock, _) => (Nature::Lock, "rwlock"),
             (On::WaitGroup, _) => (Nature::Completion, "wait-group"),
-            (On::Send | On::Cond, Some(_)) => (Nature::Completion, if on == On::Send { "channel" } else { "condition" }),
+            (On::Send | On::Cond, Some(_)) => {
+                (Nature::Completion, if on == On::Send { "channel" } else { "condition" })
+            }
             (On::Send, None) => (Nature::Handover, "channel"),
             (On::Cond, None) => (Nature::Input, "condition"),
             (On::Receive | On::Select, Some(stranded)) if !self.is_worker(id) => {
@@ -162,11 +187,15 @@ impl Scene<'_, '_> {
             (On::Receive | On::Select, _) => (Nature::Input, "channel"),
             _ => return,
         };
-        let holders = |object| on.needs().and_then(|share| self.holders.get(&(object, share))).map_or(&[][..], Vec::as_slice);
+        let holders =
+            |object| on.needs().and_then(|share| self.holders.get(&(object, share))).map_or(&[][..], Vec::as_slice);
         let (known, unsure) = (holders(object), holders(0));
-        let mut parties: Vec<_> = known.iter().take(MOST_EDGES.saturating_sub(self.edges).max(1)).copied().map(Party::Actor).collect();
+        let mut parties: Vec<_> =
+            known.iter().take(MOST_EDGES.saturating_sub(self.edges).max(1)).copied().map(Party::Actor).collect();
         self.edges += parties.len();
-        let is_missing = on.needs().is_some() && known.is_empty() && (stranded.is_some() || (unsure.is_empty() && self.last.are_holds_whole));
+        let is_missing = on.needs().is_some()
+            && known.is_empty()
+            && (stranded.is_some() || (unsure.is_empty() && self.last.are_holds_whole));
         // Only a lock's holder is to unlock it, whoever else can reach it.
         if let Some(stranded) = stranded.filter(|_| known.is_empty() && on.needs().is_none()) {
             let wakers = stranded.wakers.iter().filter(|&&it| !(self.is_worker(id) && self.is_worker(it)));
@@ -186,7 +215,8 @@ impl Scene<'_, '_> {
             actor.trouble_mut().trap = Some(Trap::NobodyReleases);
             actor.trouble_mut().cure = Some(if on == On::WaitGroup { DEFER_DONE } else { DEFER_UNLOCK });
         } else if nature == Nature::Lock {
-            actor.trouble_mut().cycle_cure = Some(if on == On::ReadLock { READ_TWICE } else { ONE_ORDER }).filter(|_| on != On::Readers);
+            actor.trouble_mut().cycle_cure =
+                Some(if on == On::ReadLock { READ_TWICE } else { ONE_ORDER }).filter(|_| on != On::Readers);
         }
     }
 }

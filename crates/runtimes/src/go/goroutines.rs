@@ -105,7 +105,8 @@ impl Goroutine {
 pub fn read(target: &Target, program: &Program, layout: &Layout, threads: &[Thread]) -> Option<Goroutines> {
     let memory = target.memory;
     let is_g = |address: u64| layout.g.itself.at(memory, address) == Some(address);
-    let list = program.slices_in(&program.bss, MOST_EVER).into_iter().find(|it| memory.u64(it.start).is_some_and(is_g))?;
+    let list =
+        program.slices_in(&program.bss, MOST_EVER).into_iter().find(|it| memory.u64(it.start).is_some_and(is_g))?;
     let threads = threads.iter().enumerate().map(|(at, thread)| (thread.tid, (at, thread))).collect();
     let mut reader = Reader { target, program, layout, threads, found: Goroutines::default(), raw: Vec::new() };
     let addresses = words(memory, list);
@@ -140,13 +141,15 @@ impl Reader<'_> {
         let mut moved = Vec::new();
         for ((before, after), read) in before.iter().zip(records()).zip(read) {
             if let Some((mut goroutine, is_whole)) = read {
-                let is_torn = !is_whole || (goroutine.status != status::RUNNING && position(before) != position(&after));
+                let is_torn =
+                    !is_whole || (goroutine.status != status::RUNNING && position(before) != position(&after));
                 if is_torn && !is_last_try {
                     moved.push(goroutine.address);
                     continue;
                 } else if is_torn {
                     let is_running = goroutine.status == status::RUNNING;
-                    let reason = if is_running { "it began to run after its thread was read" } else { "it kept changing" };
+                    let reason =
+                        if is_running { "it began to run after its thread was read" } else { "it kept changing" };
                     goroutine.place = self.found.places.add(&[], Default::default(), End::Stopped(reason.into()));
                     (goroutine.on, goroutine.queued) = (if is_running { On::Thread } else { On::Unread }, Vec::new());
                 }
@@ -190,7 +193,10 @@ impl Reader<'_> {
         let copy = MemoryCopy { start: goroutine.sp, bytes: &stack };
         let Some(place) = of_thread.or_else(|| (status != status::RUNNING).then(|| self.walk(start, &copy))?) else {
             let entry = self.program.name_at(g.entry.of(record));
-            return Some((Goroutine { is_runtimes: names::is_runtimes(entry) && goroutine.id != 1, ..goroutine }, false));
+            return Some((
+                Goroutine { is_runtimes: names::is_runtimes(entry) && goroutine.id != 1, ..goroutine },
+                false,
+            ));
         };
         (goroutine.place, goroutine.variables) = (place, hash(&stack));
         goroutine.is_runtimes = self.found.places.all[place].is_runtimes;
@@ -233,11 +239,15 @@ impl Reader<'_> {
         };
         let is_own = |&at: &u64| at != 0 && sudog.goroutine.at(memory, at) == Some(owner);
         let own_sudog = || near().find(|at| !goroutine.stack.contains(at) && is_own(at));
-        let semaphore = |offset| own_sudog().and_then(|at| Some((at, sudog.element.at(memory, at)?.checked_sub(offset)?)));
+        let semaphore =
+            |offset| own_sudog().and_then(|at| Some((at, sudog.element.at(memory, at)?.checked_sub(offset)?)));
         goroutine.queued = match goroutine.on {
             On::Send | On::Receive | On::Select => {
                 let all = std::iter::successors(Some(g.sudogs.of(record)), |&at| sudog.next.at(memory, at));
-                all.take_while(is_own).take(MOST_CASES).filter_map(|at| Some((at, sudog.channel.at(memory, at)?))).collect()
+                all.take_while(is_own)
+                    .take(MOST_CASES)
+                    .filter_map(|at| Some((at, sudog.channel.at(memory, at)?)))
+                    .collect()
             }
             On::Mutex | On::Once | On::WriteLock => Vec::from_iter(semaphore(4)),
             On::Readers => Vec::from_iter(semaphore(8)),
@@ -262,7 +272,10 @@ impl Reader<'_> {
             _ => Vec::new(),
         };
         let is_nil_channel = goroutine.on.is_channel() && g.sudogs.of(record) == 0;
-        if goroutine.queued.is_empty() && !is_nil_channel && (goroutine.on.is_channel() || goroutine.on.needs().is_some() || goroutine.on == On::Cond) {
+        if goroutine.queued.is_empty()
+            && !is_nil_channel
+            && (goroutine.on.is_channel() || goroutine.on.needs().is_some() || goroutine.on == On::Cond)
+        {
             goroutine.on = On::Other;
         }
     }

@@ -31,7 +31,8 @@ pub fn find(code: &mut Code, layout: &Layout, goroutines: &Goroutines) -> (Vec<H
         let pending = goroutine.object().filter(|_| goroutine.on == On::Readers).map(|object| (object, Share::Whole));
         let mut things = Vec::from_iter(pending);
         if !barren.contains(&goroutine.place) {
-            let ahead = (steps < MOST_STEPS).then(|| ahead::of(code, layout, &memory, goroutine, &places[goroutine.place]));
+            let ahead =
+                (steps < MOST_STEPS).then(|| ahead::of(code, layout, &memory, goroutine, &places[goroutine.place]));
             let ahead = ahead.flatten().unwrap_or_default();
             (steps, is_whole) = (steps + ahead.steps + STEPS_TO_BEGIN, is_whole && ahead.is_whole);
             barren.extend((ahead.is_whole && ahead.releases.is_empty()).then_some(goroutine.place));

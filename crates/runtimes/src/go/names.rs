@@ -49,6 +49,11 @@ pub fn is_scheduling(name: &str) -> bool {
     matches!(name, "runtime.schedule" | "runtime.stoplockedm" | "runtime.stopm" | "runtime.notetsleepg")
 }
 
+/// The innermost that is not part of a wait.
+pub fn own_function(frames: &[Frame]) -> &str {
+    frames.iter().map(function).find(|name| !starts_with_any(name, &WAITING)).unwrap_or_default()
+}
+
 pub fn asks_server(frames: &[Frame]) -> bool {
     frames.iter().any(|frame| ASKING.contains(&function(frame)))
 }
@@ -57,7 +62,8 @@ pub fn asks_server(frames: &[Frame]) -> bool {
 pub fn wait_of(frames: &[Frame]) -> On {
     let inner = || frames.iter().map(function).take_while(|name| starts_with_any(name, &WAITING));
     let has = |wanted: &str| inner().any(|name| name.trim_start_matches("internal/").starts_with(wanted));
-    let listens = |frame: &Frame| function(frame).strip_prefix("net.(*netFD).").is_some_and(|it| LISTENING.contains(&it));
+    let listens =
+        |frame: &Frame| function(frame).strip_prefix("net.(*netFD).").is_some_and(|it| LISTENING.contains(&it));
     match () {
         _ if has("runtime.block") => On::Nothing,
         _ if has("runtime.chansend") => On::Send,

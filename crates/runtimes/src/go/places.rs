@@ -57,7 +57,13 @@ fn step_at(program: &Program, pc: u64) -> Option<Step> {
 
 impl Places {
     /// Returns whether it came to the frame that every goroutine begins with. A torn stack does not.
-    pub fn walk(&mut self, program: &Program, mut at: arch::Position, stack: &dyn Memory, raw: &mut Vec<RawFrame>) -> bool {
+    pub fn walk(
+        &mut self,
+        program: &Program,
+        mut at: arch::Position,
+        stack: &dyn Memory,
+        raw: &mut Vec<RawFrame>,
+    ) -> bool {
         let mut is_interrupted = false;
         while raw.len() < DEEPEST {
             let Some(step) = *self.steps.entry(at.pc).or_insert_with(|| step_at(program, at.pc)) else { return false };

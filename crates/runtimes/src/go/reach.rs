@@ -61,7 +61,15 @@ pub fn stranded(code: &mut Code, layout: &Layout, goroutines: &Goroutines, regis
     };
     let mut mains_variables: Vec<_> = program.binary.objects_beginning("main.").iter().filter_map(extent).collect();
     mains_variables.sort_unstable_by_key(|extent| extent.start);
-    let mut world = World { program, layout, goroutines, heap, mains_variables, memory: Pages::new(program.memory), waiters: FxHashMap::default() };
+    let mut world = World {
+        program,
+        layout,
+        goroutines,
+        heap,
+        mains_variables,
+        memory: Pages::new(program.memory),
+        waiters: FxHashMap::default(),
+    };
     let mut is_live: Vec<_> = goroutines.all.iter().map(|it| !is_blocked(it)).collect();
     for (at, goroutine) in goroutines.all.iter().enumerate().filter(|it| is_blocked(it.1)) {
         for &(_, object) in &goroutine.queued {
@@ -83,15 +91,21 @@ pub fn stranded(code: &mut Code, layout: &Layout, goroutines: &Goroutines, regis
         own.marked.clear();
         world.add_goroutine(code, &mut own, goroutine)?;
         while let Some(object) = world.next(code, &mut own, &marking.marked)? {
-            let is_other = |&&it: &&usize| it != at && (goroutines.all[it].on, goroutines.all[it].object()) != (goroutine.on, goroutine.object());
-            world.waiters[&object].iter().filter(is_other).for_each(|&it| wakers.entry(it).or_default().push(goroutine.id));
+            let is_other = |&&it: &&usize| {
+                it != at && (goroutines.all[it].on, goroutines.all[it].object()) != (goroutine.on, goroutine.object())
+            };
+            world.waiters[&object]
+                .iter()
+                .filter(is_other)
+                .for_each(|&it| wakers.entry(it).or_default().push(goroutine.id));
         }
     }
     let mut futures = FxHashMap::default();
     let describe = |(at, goroutine): (usize, &Goroutine)| {
         let ahead = || ahead::of(code, layout, &world.memory, goroutine, &goroutines.places.all[goroutine.place]);
         let ahead = futures.entry(goroutine.place).or_insert_with(ahead).as_ref()?;
-        let has_value = |it: &(u64, u64)| world.memory.u32(it.1.wrapping_add(ELEMENT_SIZE)).is_some_and(|size| size as u16 > 1);
+        let has_value =
+            |it: &(u64, u64)| world.memory.u32(it.1.wrapping_add(ELEMENT_SIZE)).is_some_and(|size| size as u16 > 1);
         Some(Stranded {
             id: goroutine.id,
             wakers: wakers.remove(&at).unwrap_or_default(),
@@ -117,15 +131,26 @@ impl World<'_> {
         let all = &self.goroutines.all;
         // The runtime's own lists lead to every goroutine and to whatever it waits on.
         let sudogs = all.iter().flat_map(|goroutine| &goroutine.queued).map(|queued| queued.0);
-        let own = self.goroutines.addresses.iter().copied().chain(sudogs).filter_map(|at| Some(self.heap.object_at(at)?.0.start));
+        let own = self
+            .goroutines
+            .addresses
+            .iter()
+            .copied()
+            .chain(sudogs)
+            .filter_map(|at| Some(self.heap.object_at(at)?.0.start));
         let mut marking = Marking { marked: own.collect(), pending: registers.into(), ..Marking::default() };
         for variables in [&self.program.data, &self.program.bss] {
             let slots = variables.clone().step_by(8).zip(words(self.program.memory, variables.clone()));
-            let is_root = |&(slot, word): &(u64, u64)| word >= self.program.text.start.min(1 << 20) && self.mains_variable(slot).is_none();
+            let is_root = |&(slot, word): &(u64, u64)| {
+                word >= self.program.text.start.min(1 << 20) && self.mains_variable(slot).is_none()
+            };
             marking.pending.extend(slots.filter(is_root).map(|it| it.1));
         }
         let mut woken: Vec<_> = (0..all.len()).filter(|&at| is_live[at]).collect();
-        let (mut left, nothing) = (all.iter().zip(&*is_live).filter(|(it, is_live)| !**is_live && it.on != On::Nothing).count(), FxHashSet::default());
+        let (mut left, nothing) = (
+            all.iter().zip(&*is_live).filter(|(it, is_live)| !**is_live && it.on != On::Nothing).count(),
+            FxHashSet::default(),
+        );
         while left > 0 {
             if let Some(object) = self.next(code, &mut marking, &nothing)? {
                 let before = woken.len();
@@ -163,7 +188,9 @@ impl World<'_> {
             };
             let Some((object, has_pointers)) = self.object_at(word) else {
                 let may_be_one = word >= self.program.text.start.min(1 << 20) && word >> 48 == 0;
-                marking.foreign.extend((may_be_one && !known.contains(&word) && marking.marked.insert(word)).then_some(word));
+                marking
+                    .foreign
+                    .extend((may_be_one && !known.contains(&word) && marking.marked.insert(word)).then_some(word));
                 continue;
             };
             if known.contains(&object.start) || !marking.marked.insert(object.start) {
@@ -195,7 +222,9 @@ impl World<'_> {
             let methods = if self.program.release < 10 { 32 } else { 24 };
             match function(0) {
                 Some(function) => marking.pending.push(function),
-                None if is_table() => marking.pending.extend((0..MOST_METHODS).map_while(|at| function(methods + 8 * at))),
+                None if is_table() => {
+                    marking.pending.extend((0..MOST_METHODS).map_while(|at| function(methods + 8 * at)))
+                }
                 None => {}
             }
         }

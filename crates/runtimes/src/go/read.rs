@@ -49,7 +49,9 @@ fn read_program(target: &Target, program: &Program, process: &mut Process) -> Op
 
     let mut names = FxHashMap::default();
     for object in found.all.iter().filter(|it| !it.on.is_channel()).filter_map(Goroutine::object) {
-        let variable = || (program.text.end..program.plain_bss.end).contains(&object).then(|| target.space.name_variable(object))?;
+        let variable = || {
+            (program.text.end..program.plain_bss.end).contains(&object).then(|| target.space.name_variable(object))?
+        };
         names.entry(object).or_insert_with(|| plain(variable()).unwrap_or_else(|| format!("{object:#x}")));
     }
     let row = |it: &Goroutine| {
@@ -71,13 +73,20 @@ fn read_program(target: &Target, program: &Program, process: &mut Process) -> Op
     Some(evidence)
 }
 
-fn routines(target: &Target, program: &Program, found: &Goroutines, evidence: &Evidence<String>, names: &FxHashMap<u64, String>) -> Vec<Routine> {
+fn routines(
+    target: &Target,
+    program: &Program,
+    found: &Goroutines,
+    evidence: &Evidence<String>,
+    names: &FxHashMap<u64, String>,
+) -> Vec<Routine> {
     let (kind, reasons) = (Name::from("goroutine"), reasons(program));
     let (mut states, mut creators, mut waits) = (FxHashMap::default(), FxHashMap::default(), FxHashMap::default());
     let mut holders = FxHashMap::<_, Vec<_>>::default();
     evidence.holds.iter().for_each(|hold| holders.entry((hold.object, hold.share)).or_default().push(hold.by));
     let routine = |it: &Goroutine| {
-        let (place, is_waiting) = (&found.places.all[it.place], !matches!(it.on, On::Thread | On::Ready) || it.status == status::SYSCALL);
+        let (place, is_waiting) =
+            (&found.places.all[it.place], !matches!(it.on, On::Thread | On::Ready) || it.status == status::SYSCALL);
         let since = Some(it.waiting_since_ns).filter(|&since| since != 0 && is_waiting);
         let wait = |object| {
             let holders = it.on.needs().and_then(|share| Some((share, &holders.get(&(object, share))?[..])));
@@ -88,10 +97,18 @@ fn routines(target: &Target, program: &Program, found: &Goroutines, evidence: &E
             kind: kind.clone(),
             id: it.id,
             state: states.entry((it.status, it.reason)).or_insert_with(|| state_of(program, reasons, it)).clone(),
-            waiting_ms: target.now_ns.zip(since).and_then(|(now, since)| now.checked_sub(since)).map(|ns| ns / 1_000_000),
+            waiting_ms: target
+                .now_ns
+                .zip(since)
+                .and_then(|(now, since)| now.checked_sub(since))
+                .map(|ns| ns / 1_000_000),
             waits_for: it.object().map(wait),
             tid: it.tid,
-            created_by: creators.entry(it.created_at).or_insert_with(|| creator(target, it.created_at)).clone().filter(|_| it.id != 1),
+            created_by: creators
+                .entry(it.created_at)
+                .or_insert_with(|| creator(target, it.created_at))
+                .clone()
+                .filter(|_| it.id != 1),
             is_runtimes: it.is_runtimes,
             end: place.end.clone(),
             frames: place.frames.clone(),
@@ -103,13 +120,20 @@ fn routines(target: &Target, program: &Program, found: &Goroutines, evidence: &E
 fn creator(target: &Target, pc: u64) -> Option<Arc<Frame>> {
     let mut frames = Vec::new();
     target.space.name_frame(&RawFrame::new(pc, 0, FoundBy::Pclntab, true), &mut frames);
-    frames.into_iter().next().filter(|frame| frame.function.is_some()).map(|frame| Frame { inlined: false, ..frame }.into())
+    frames
+        .into_iter()
+        .next()
+        .filter(|frame| frame.function.is_some())
+        .map(|frame| Frame { inlined: false, ..frame }.into())
 }
 
 fn object_of(goroutine: &Goroutine, name: Option<&String>, holders: Option<(Share, &[u64])>) -> Name {
     let some = |items: &mut dyn ExactSizeIterator<Item = String>| {
         let more = (items.len() > MOST_NAMED_HOLDERS).then(|| "…".into());
-        (if items.len() == 1 { "" } else { "s" }, items.take(MOST_NAMED_HOLDERS).chain(more).collect::<Vec<_>>().join(", "))
+        (
+            if items.len() == 1 { "" } else { "s" },
+            items.take(MOST_NAMED_HOLDERS).chain(more).collect::<Vec<_>>().join(", "),
+        )
     };
     let Some(name) = name.filter(|_| !goroutine.on.is_channel()) else {
         let (plural, list) = some(&mut goroutine.queued.iter().map(|queued| format!("{:#x}", queued.1)));
@@ -125,21 +149,30 @@ fn object_of(goroutine: &Goroutine, name: Option<&String>, holders: Option<(Shar
 /// `waitReasonStrings`, which has begun with the same three since it came in Go 1.11.
 fn reasons(program: &Program) -> Option<u64> {
     let words = program::words(program.memory, program.data.clone());
-    let mut starts = program.data.clone().step_by(8).zip(words.windows(6)).filter(|(_, it)| [it[1], it[3], it[5]] == [0, 17, 7]);
-    starts.find(|(at, _)| program::string(program.memory, at + 32, LONGEST_REASON).as_deref() == Some("IO wait")).map(|it| it.0)
+    let mut starts =
+        program.data.clone().step_by(8).zip(words.windows(6)).filter(|(_, it)| [it[1], it[3], it[5]] == [0, 17, 7]);
+    starts
+        .find(|(at, _)| program::string(program.memory, at + 32, LONGEST_REASON).as_deref() == Some("IO wait"))
+        .map(|it| it.0)
 }
 
 fn state_of(program: &Program, reasons: Option<u64>, goroutine: &Goroutine) -> Name {
     let reason = || match (reasons, goroutine.reason) {
-        (Some(table), (number, _)) => program::string(program.memory, table.wrapping_add(number.wrapping_mul(16)), LONGEST_REASON),
-        (None, (text, length)) => Some(String::from_utf8_lossy(&program.memory.bytes(text, length.min(LONGEST_REASON) as usize)?).into()),
+        (Some(table), (number, _)) => {
+            program::string(program.memory, table.wrapping_add(number.wrapping_mul(16)), LONGEST_REASON)
+        }
+        (None, (text, length)) => {
+            Some(String::from_utf8_lossy(&program.memory.bytes(text, length.min(LONGEST_REASON) as usize)?).into())
+        }
     };
     match goroutine.status {
         status::RUNNABLE => "runnable".into(),
         status::RUNNING => "running".into(),
         status::SYSCALL => "syscall".into(),
         status::PREEMPTED => "preempted".into(),
-        status::WAITING | status::LEAKED => reason().filter(|text| !text.is_empty()).as_deref().unwrap_or("waiting").into(),
+        status::WAITING | status::LEAKED => {
+            reason().filter(|text| !text.is_empty()).as_deref().unwrap_or("waiting").into()
+        }
         _ => "moving its stack".into(),
     }
 }

@@ -26,7 +26,9 @@ pub fn of(program: &Program, layout: &Layout, memory: &dyn Memory, goroutine: &G
         let stack = goroutine.same_stack(memory).filter(|_| goroutine.status != status::RUNNING)?;
         let copy = MemoryCopy { start: goroutine.sp, bytes: &stack };
         let is_called = place.end == model::End::Complete && place.raw.iter().all(|frame| frame.is_return_address);
-        is_called.then(|| live_words(program, &copy, place)).or_else(|| Some(words(memory, goroutine.sp..goroutine.stack.end)))
+        is_called
+            .then(|| live_words(program, &copy, place))
+            .or_else(|| Some(words(memory, goroutine.sp..goroutine.stack.end)))
     };
     let mut found = exact().unwrap_or_else(|| words(memory, goroutine.stack.clone()));
     found.push(goroutine.closure);
@@ -54,7 +56,9 @@ fn live_words(program: &Program, stack: &MemoryCopy, place: &Place) -> Vec<u64> 
     objects.truncate(MOST_OBJECTS);
     let (mut next, on_stack) = (0, stack.start..stack.start.saturating_add(stack.bytes.len() as u64));
     while let Some(word) = found.get(next) {
-        if let Some(at) = objects.iter().take_while(|_| on_stack.contains(word)).position(|object| object.contains(word)) {
+        if let Some(at) =
+            objects.iter().take_while(|_| on_stack.contains(word)).position(|object| object.contains(word))
+        {
             found.extend(words(stack, objects.swap_remove(at)));
         }
         next += 1;
@@ -77,7 +81,8 @@ fn add_frame(
     let mut add_map = |data: usize, start: &dyn Fn(u64) -> u64| {
         let maps = function.data(data)?;
         let (count, bits) = (u32::try_from(number(maps, 0)?).ok()?, usize::try_from(number(maps, 1)?).ok()?);
-        let map = maps.get(8 + bits.div_ceil(8) * index as usize..)?.get(..bits.div_ceil(8)).filter(|_| index < count)?;
+        let map =
+            maps.get(8 + bits.div_ceil(8) * index as usize..)?.get(..bits.div_ceil(8)).filter(|_| index < count)?;
         let live = (0..bits).filter(|bit| map[bit / 8] >> (bit % 8) & 1 == 1);
         found.extend(live.filter_map(|bit| stack.u64(start(bits as u64).wrapping_add(8 * bit as u64))));
         Some(())
@@ -96,7 +101,8 @@ fn add_frame(
     (program.release >= 18).then_some(())?;
     for entry in 0..(number(table, 0)? as usize).min(MOST_OBJECTS) {
         let (offset, size) = (number(table, 2 + 4 * entry)?, u32::try_from(number(table, 3 + 4 * entry)?).ok()?);
-        let start = if offset < 0 { variables.locals_end } else { variables.arguments }.wrapping_add_signed(offset.into());
+        let start =
+            if offset < 0 { variables.locals_end } else { variables.arguments }.wrapping_add_signed(offset.into());
         objects.push(start..start.saturating_add(size.min(1 << 20).into()));
     }
     Some(())

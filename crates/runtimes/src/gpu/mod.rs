@@ -45,7 +45,11 @@ impl Runtime for Gpu {
 
     fn role(&self, _: &Process, frame: &Frame) -> Option<Role> {
         let is_behind = names::is_runtime(&frame.module) || model::gpu::is_probe(&frame.module);
-        if names::is_call(frame) || is_in_nccl(frame) { Some(Role::Waiting) } else { is_behind.then_some(Role::Plumbing) }
+        if names::is_call(frame) || is_in_nccl(frame) {
+            Some(Role::Waiting)
+        } else {
+            is_behind.then_some(Role::Plumbing)
+        }
     }
 
     fn sampled(&self, location: &Location) -> Option<Sampled> {
@@ -66,7 +70,8 @@ fn is_in_nccl(frame: &Frame) -> bool {
 /// Where the probe does not know what is unfinished, the thread is judged as it would be without the probe.
 fn is_evidence(process: &Process, work: &gpu::Wait) -> bool {
     // Older snapshots say only of the whole process that its answers are stale.
-    let is_all_stale = |status: &gpu::Status| status.stale_ms.is_some() && status.streams.iter().all(|it| it.stale_ms.is_none());
+    let is_all_stale =
+        |status: &gpu::Status| status.stale_ms.is_some() && status.streams.iter().all(|it| it.stale_ms.is_none());
     if work.fault.is_some() || work.doubt.is_none() && !process.gpu.as_ref().is_some_and(is_all_stale) {
         return true;
     }
@@ -105,7 +110,8 @@ mod tests {
             watch: Some(model::Watch { duration_ms: 1000, ..Default::default() }),
             ..Default::default()
         };
-        let stalled = gpu::Wait { steps: vec![gpu::Step { stalled_ms: 5000, ..Default::default() }], ..Default::default() };
+        let stalled =
+            gpu::Wait { steps: vec![gpu::Step { stalled_ms: 5000, ..Default::default() }], ..Default::default() };
         assert!(is_evidence(&process(None), &stalled) && !is_evidence(&process(Some(5000)), &stalled));
 
         let doubt = Some(gpu::Doubt::Unmarked { stream: 1 });

@@ -27,7 +27,8 @@ impl Runtime for Jax {
 
     fn explain(&self, facts: &mut Facts) {
         let processes = &facts.snapshot.processes;
-        let members = processes.iter().enumerate().filter_map(|(at, it)| Some((at, records::<Evidence>(it, NAME)?.0.size)));
+        let members =
+            processes.iter().enumerate().filter_map(|(at, it)| Some((at, records::<Evidence>(it, NAME)?.0.size)));
         let members: Vec<_> = members.collect();
         let mut waiting = Vec::<(Id, u32, &str)>::new();
         for &(family, size) in &members {
@@ -36,12 +37,16 @@ impl Runtime for Jax {
             let is_own = |actor: &&mut Actor| actor.thread.python.is_none() && actor.frames.iter().any(is_xlas);
             actors.iter_mut().filter(is_own).for_each(|actor| actor.purpose = Purpose::Helper);
             let is_computing = actors.iter().any(|actor| actor.thread.state == 'R');
-            waiting.extend(actors.first().and_then(|main| call(main, is_computing)).map(|call| (threads.start, size, call)));
+            waiting.extend(
+                actors.first().and_then(|main| call(main, is_computing)).map(|call| (threads.start, size, call)),
+            );
         }
         let Some(&(first, ..)) = waiting.first() else { return };
         // One that has not called `initialize` is known only by having been started in the same way.
         let model = facts.actors[first].process;
-        let is_alike = |it: &Process| it.python.is_some() && (it.parent, it.command.get(..2)) == (model.parent, model.command.get(..2));
+        let is_alike = |it: &Process| {
+            it.python.is_some() && (it.parent, it.command.get(..2)) == (model.parent, model.command.get(..2))
+        };
         let waits: rustc_hash::FxHashSet<_> = waiting.iter().map(|it| facts.actors[it.0].family).collect();
         let is_peer = |at: &usize| members.binary_search_by_key(at, |it| it.0).is_ok() || is_alike(&processes[*at]);
         let absent = (0..processes.len()).filter(|at| !waits.contains(at)).filter(is_peer);
@@ -54,7 +59,8 @@ impl Runtime for Jax {
                 continue;
             } else if absent.is_empty() {
                 let trouble = actor.trouble_mut();
-                (trouble.trap, trouble.cure) = (Some(Trap::PeersMissing { arrived, size }), (call == JOINING).then_some(CURE));
+                (trouble.trap, trouble.cure) =
+                    (Some(Trap::PeersMissing { arrived, size }), (call == JOINING).then_some(CURE));
             }
             let wait = Wait::new(Nature::Delivery, "collective", absent.clone());
             actor.wait = Some(Wait { retries: Retries::Freely, is_inferred: true, ..wait });
@@ -72,7 +78,8 @@ fn is_xlas(frame: &Frame) -> bool {
 
 fn call<'a>(main: &Actor<'a>, is_computing: bool) -> Option<&'a str> {
     native_part(main.frames).iter().find(|frame| is_xlas(frame)).filter(|_| main.thread.wait.is_some())?;
-    let is_shared = |frame: &&Frame| frame.file.as_ref().is_some_and(|file| file.ends_with("/jax/experimental/multihost_utils.py"));
+    let is_shared =
+        |frame: &&Frame| frame.file.as_ref().is_some_and(|file| file.ends_with("/jax/experimental/multihost_utils.py"));
     match () {
         _ if main.frames.iter().any(|frame| is_function(frame, DISTRIBUTED, "initialize")) => Some(JOINING),
         _ if is_computing => None,

@@ -41,30 +41,35 @@ pub struct Compiled {
 pub type Scope = (u64, Option<u32>);
 
 impl Blob {
-pub fn start_of(vm: Vm, pc: u64) -> Option<u64> {
-    let heaps = vm.pointer(0, "CodeCache::_heaps")?;
-    let (count, list) = (vm.int(heaps, "GrowableArrayBase::_len")?, vm.pointer(heaps, "GrowableArray<int>::_data")?);
-    let start_of = |heap: u64| {
-        let space = vm.at(heap, "CodeHeap::_memory")?;
-        let (low, high) = (vm.word(space, "VirtualSpace::_low")?, vm.word(space, "VirtualSpace::_high")?);
-        (low..high).contains(&pc).then_some((heap, low))
-    };
-    let (heap, low) = (0..count.min(MOST_HEAPS)).find_map(|at| start_of(vm.memory.u64(list.wrapping_add_signed(8 * at))?))?;
-    let shift = vm.int(heap, "CodeHeap::_log2_segment_size").filter(|shift| (0..32).contains(shift))?;
-    let (map, mut segment) = (vm.word(vm.at(heap, "CodeHeap::_segmap")?, "VirtualSpace::_low")?, (pc - low) >> shift);
-    for _ in 0..MOST_HOPS {
-        match vm.memory.bytes(map.wrapping_add(segment), 1)?[0] {
-            FREE_SEGMENT => break,
-            0 => return vm.at(low + (segment << shift), "HeapBlock"),
-            back => segment = segment.checked_sub(back.into())?,
+    pub fn start_of(vm: Vm, pc: u64) -> Option<u64> {
+        let heaps = vm.pointer(0, "CodeCache::_heaps")?;
+        let (count, list) =
+            (vm.int(heaps, "GrowableArrayBase::_len")?, vm.pointer(heaps, "GrowableArray<int>::_data")?);
+        let start_of = |heap: u64| {
+            let space = vm.at(heap, "CodeHeap::_memory")?;
+            let (low, high) = (vm.word(space, "VirtualSpace::_low")?, vm.word(space, "VirtualSpace::_high")?);
+            (low..high).contains(&pc).then_some((heap, low))
+        };
+        let (heap, low) =
+            (0..count.min(MOST_HEAPS)).find_map(|at| start_of(vm.memory.u64(list.wrapping_add_signed(8 * at))?))?;
+        let shift = vm.int(heap, "CodeHeap::_log2_segment_size").filter(|shift| (0..32).contains(shift))?;
+        let (map, mut segment) =
+            (vm.word(vm.at(heap, "CodeHeap::_segmap")?, "VirtualSpace::_low")?, (pc - low) >> shift);
+        for _ in 0..MOST_HOPS {
+            match vm.memory.bytes(map.wrapping_add(segment), 1)?[0] {
+                FREE_SEGMENT => break,
+                0 => return vm.at(low + (segment << shift), "HeapBlock"),
+                back => segment = segment.checked_sub(back.into())?,
+            }
         }
+        None
     }
-    None
-}
 
     pub fn read(vm: Vm, address: u64) -> Option<Self> {
         let name = vm.memory.c_string(vm.pointer(address, "CodeBlob::_name")?, 128)?;
-        let code = vm.word(address, "CodeBlob::_code_begin").or_else(|| vm.offset_from(address, address, "CodeBlob::_code_offset"))?;
+        let code = vm
+            .word(address, "CodeBlob::_code_begin")
+            .or_else(|| vm.offset_from(address, address, "CodeBlob::_code_offset"))?;
         let complete_at = u64::try_from(vm.short(address, "CodeBlob::_frame_complete_offset")? as i16).ok();
         Some(Self {
             frame_size: 8 * u64::try_from(vm.int(address, "CodeBlob::_frame_size")?).unwrap_or(0),
@@ -88,19 +93,30 @@ impl Compiled {
         let (places, scopes, metadata, deoptimizers) = match vm.word(blob, "nmethod::_immutable_data") {
             Some(data) => {
                 let scopes = vm.offset_from(data, blob, "nmethod::_scopes_data_offset")?;
-                let metadata = vm.offset_from(vm.word(blob, "CodeBlob::_mutable_data")?, blob, "CodeBlob::_relocation_size")?;
-                let handlers = [within("nmethod::_deopt_handler_offset")?, within("nmethod::_deopt_mh_handler_offset").unwrap_or(0)];
+                let metadata =
+                    vm.offset_from(vm.word(blob, "CodeBlob::_mutable_data")?, blob, "CodeBlob::_relocation_size")?;
+                let handlers = [
+                    within("nmethod::_deopt_handler_offset")?,
+                    within("nmethod::_deopt_mh_handler_offset").unwrap_or(0),
+                ];
                 (vm.offset_from(data, blob, "nmethod::_scopes_pcs_offset")?..scopes, scopes, metadata, handlers)
             }
             None => (
                 within("nmethod::_scopes_pcs_offset")?..within("nmethod::_dependencies_offset")?,
                 vm.word(blob, "CompiledMethod::_scopes_data_begin")?,
                 within("nmethod::_metadata_offset")?,
-                [vm.word(blob, "CompiledMethod::_deopt_handler_begin")?, vm.word(blob, "CompiledMethod::_deopt_mh_handler_begin")?],
+                [
+                    vm.word(blob, "CompiledMethod::_deopt_handler_begin")?,
+                    vm.word(blob, "CompiledMethod::_deopt_mh_handler_begin")?,
+                ],
             ),
         };
-        let table = vm.some_bytes(places.start, places.end.checked_sub(places.start).filter(|&size| size <= LARGEST_TABLE)? as usize);
-        let (pc, scope) = (vm.tables.get("PcDesc::_pc_offset")? as usize, vm.tables.get("PcDesc::_scope_decode_offset")? as usize);
+        let table = vm.some_bytes(
+            places.start,
+            places.end.checked_sub(places.start).filter(|&size| size <= LARGEST_TABLE)? as usize,
+        );
+        let (pc, scope) =
+            (vm.tables.get("PcDesc::_pc_offset")? as usize, vm.tables.get("PcDesc::_scope_decode_offset")? as usize);
         let place = |entry: &[u8]| {
             let number = |at: usize| Some(u32::from_le_bytes(*entry.get(at..)?.first_chunk()?));
             Some((code.wrapping_add(number(pc)?.into()), number(scope).filter(|&offset| offset != 0)?))
@@ -128,7 +144,8 @@ impl Compiled {
         if self.places.get(next).is_some_and(|place| place.0 == pc || is_described_throughout) {
             return chain(next);
         }
-        let (before, after) = (next.checked_sub(1).and_then(chain).unwrap_or_default(), chain(next).unwrap_or_default());
+        let (before, after) =
+            (next.checked_sub(1).and_then(chain).unwrap_or_default(), chain(next).unwrap_or_default());
         let same = before.iter().zip(&after).take_while(|(before, after)| before == after).count();
         let parting = before.get(same).zip(after.get(same)).filter(|(before, after)| before.0 == after.0);
         let common: Vec<_> = before[..same].iter().copied().chain(parting.map(|it| (it.0.0, None))).collect();

@@ -1,6 +1,6 @@
 //! Java's threads as actors.
 
-use facts::{Actor, ByStack, BySignal, Facts, Id, Nature, Party, Pose, Purpose, Reach, Retries, Trap, Wait, What};
+use facts::{Actor, BySignal, ByStack, Facts, Id, Nature, Party, Pose, Purpose, Reach, Retries, Trap, Wait, What};
 use model::Frame;
 use rustc_hash::FxHashMap;
 
@@ -16,7 +16,8 @@ const FIRST_CHECKS: u64 = 8;
 
 const ONE_ORDER: &str = "take the locks in one order everywhere, and call no foreign code while holding one";
 const NO_UPGRADE: &str = "a read lock cannot become a write lock: release it first";
-const OWN_POOL: &str = "a task must not wait for one that is queued in its own pool: use another pool, or compose the futures";
+const OWN_POOL: &str =
+    "a task must not wait for one that is queued in its own pool: use another pool, or compose the futures";
 const CLASS_CYCLE: &str = "static initialisers must not need each other, or wait for a thread that uses their class";
 const UNLOCK: &str = "look for a path that leaves without unlock(); put it in a finally block";
 const SHUT_DOWN: &str = "an executor's threads keep the program alive until shutdown() is called";
@@ -35,7 +36,8 @@ pub fn add<'a>(facts: &mut Facts<'a>, family: usize, last: &Evidence<&'a str>, f
     for actor in &mut facts.actors[ids.clone()] {
         give_purpose(actor);
     }
-    let java: Vec<_> = last.threads.iter().filter_map(|thread| Some((actor_of(facts, family, thread.tid)?, thread))).collect();
+    let java: Vec<_> =
+        last.threads.iter().filter_map(|thread| Some((actor_of(facts, family, thread.tid)?, thread))).collect();
     let is_reaper = |id: &Id| names::is_in(facts.actors[*id].frames, "java.lang.ProcessHandleImpl.waitForProcessExit");
     let reapers: Vec<_> = java.iter().map(|it| it.0).filter(is_reaper).map(Party::Actor).collect();
     for &(id, thread) in &java {
@@ -43,20 +45,25 @@ pub fn add<'a>(facts: &mut Facts<'a>, family: usize, last: &Evidence<&'a str>, f
         let before = earlier.as_ref().map(|earlier| earlier.get(&thread.tid).and_then(|it| it.awaits.as_ref()));
         match &thread.awaits {
             _ if actor.thread.wait.is_none() => {}
-            Some(awaited) => add_owned(actor, awaited, before.is_none_or(|then| then.is_some_and(|it| it.owners == awaited.owners))),
+            Some(awaited) => {
+                add_owned(actor, awaited, before.is_none_or(|then| then.is_some_and(|it| it.owners == awaited.owners)))
+            }
             None if actor.pose != Pose::Parked => {}
             None if names::is_in(actor.frames, "java.lang.Thread.sleep") => {
                 (actor.what, actor.wait) = (What::new("Thread.sleep", None), None);
                 actor.pose = Pose::Sleeps(actor.thread.timeout_ms().unwrap_or(u64::MAX));
             }
             None if names::is_in(actor.frames, "java.lang.ProcessImpl.waitFor") => {
-                let wait = Wait { reach: Reach::Anyone, ..Wait::new(Nature::Completion, "child", reapers.iter().copied()) };
+                let wait =
+                    Wait { reach: Reach::Anyone, ..Wait::new(Nature::Completion, "child", reapers.iter().copied()) };
                 (actor.what, actor.wait) = (What::new("Process.waitFor", None), Some(wait));
                 actor.trouble_mut().cycle_cure = Some(READ_WHILE_WAITING);
             }
             None if actor.is_lead && !actor.frames.iter().any(Frame::is_managed) => await_the_rest(actor, &java),
             None => {
-                if let Some((noun, nature, via)) = unowned.get(actor.frames, || names::unowned_wait(actor.frames)).clone() {
+                if let Some((noun, nature, via)) =
+                    unowned.get(actor.frames, || names::unowned_wait(actor.frames)).clone()
+                {
                     let wait = Wait { reach: Reach::Few, by_signal: BySignal::Never, ..Wait::new(nature, via, []) };
                     if !thread.is_daemon && noun == "ThreadPoolExecutor.getTask" {
                         actor.trouble_mut().cure = Some(SHUT_DOWN);
@@ -69,8 +76,11 @@ pub fn add<'a>(facts: &mut Facts<'a>, family: usize, last: &Evidence<&'a str>, f
     let may_act = |&id: &Id| facts.actors[id].sleep_ms() < Some(FOR_GOOD_MS);
     let few: Vec<_> = ids.filter(may_act).collect();
     facts.families[family].few = few;
-    if let Some(earlier) = earlier.filter(|_| last.safepoint.is_some() && first.is_some_and(|it| it.safepoint == last.safepoint)) {
-        let is_late = |it: &&(Id, &JavaThread<_>)| it.1.is_unsafe && earlier.get(&it.1.tid).is_some_and(|then| then.is_unsafe);
+    if let Some(earlier) =
+        earlier.filter(|_| last.safepoint.is_some() && first.is_some_and(|it| it.safepoint == last.safepoint))
+    {
+        let is_late =
+            |it: &&(Id, &JavaThread<_>)| it.1.is_unsafe && earlier.get(&it.1.tid).is_some_and(|then| then.is_unsafe);
         hold_up_safepoint(facts, family, &java.iter().filter(is_late).map(|it| it.0).collect::<Vec<_>>());
     }
 }
@@ -95,7 +105,11 @@ fn add_owned<'a>(actor: &mut Actor<'a>, awaited: &Awaited<&'a str>, has_same_own
     let (nature, via, cure) = match awaited.on {
         On::Monitor => (Nature::Lock, "monitor", Some(ONE_ORDER)),
         On::Lock => (Nature::Lock, "lock", Some(ONE_ORDER)),
-        On::Readers => (Nature::Lock, "rwlock", Some(if awaited.owners.contains(&Owner::Thread(actor.thread.tid)) { NO_UPGRADE } else { ONE_ORDER })),
+        On::Readers => (
+            Nature::Lock,
+            "rwlock",
+            Some(if awaited.owners.contains(&Owner::Thread(actor.thread.tid)) { NO_UPGRADE } else { ONE_ORDER }),
+        ),
         On::Class => (Nature::Lock, "class-init", Some(CLASS_CYCLE)),
         On::Join => (Nature::Completion, "join", None),
         On::Future => (Nature::Completion, "future", None),
@@ -139,7 +153,8 @@ fn hold_up_safepoint(facts: &mut Facts, family: usize, late: &[Id]) {
             actor.trouble_mut().cure = actor.frames.first().is_some_and(Frame::is_managed).then_some(COUNTED_LOOP);
         } else if names::awaits_safepoint(actor.frames) {
             let wait = Wait::new(Nature::Delivery, "safepoint", late.iter().copied().map(Party::Actor));
-            (actor.what, actor.wait) = (What::new("a safepoint", None), Some(Wait { retries: Retries::Freely, ..wait }));
+            (actor.what, actor.wait) =
+                (What::new("a safepoint", None), Some(Wait { retries: Retries::Freely, ..wait }));
         }
     }
 }

@@ -85,7 +85,11 @@ impl<'a> Heap<'a> {
     pub fn class_of(&self, object: u64) -> Option<u64> {
         let memory = self.vm.memory;
         let Some((base, shift)) = self.class_pointers else { return memory.u64(object.wrapping_add(8)) };
-        let narrow = if self.is_compact { memory.u64(object)? >> CLASS_SHIFT } else { memory.u32(object.wrapping_add(8))?.into() };
+        let narrow = if self.is_compact {
+            memory.u64(object)? >> CLASS_SHIFT
+        } else {
+            memory.u32(object.wrapping_add(8))?.into()
+        };
         Some(base.wrapping_add(narrow << shift))
     }
 
@@ -95,7 +99,11 @@ impl<'a> Heap<'a> {
 
     /// Those that the class itself declares.
     pub fn fields(&self, class: u64) -> Rc<[Field]> {
-        self.fields.borrow_mut().entry(class).or_insert_with(|| self.read_fields(class).unwrap_or_default().into()).clone()
+        self.fields
+            .borrow_mut()
+            .entry(class)
+            .or_insert_with(|| self.read_fields(class).unwrap_or_default().into())
+            .clone()
     }
 
     fn read_fields(&self, class: u64) -> Option<Vec<Field>> {
@@ -105,11 +113,18 @@ impl<'a> Heap<'a> {
         let pool = vm.pointer(class, "InstanceKlass::_constants")?;
         let field = |[name, signature, offset, access]: [u32; 4]| {
             let is_reference = vm.constant(pool, signature.into())?.starts_with(['L', '[']);
-            Some(Field { name: vm.constant(pool, name.into())?, offset: offset.into(), is_static: access & STATIC != 0, is_reference })
+            Some(Field {
+                name: vm.constant(pool, name.into())?,
+                offset: offset.into(),
+                is_static: access & STATIC != 0,
+                is_reference,
+            })
         };
         let Some(stream) = vm.pointer(class, "InstanceKlass::_fieldinfo_stream") else {
             let count = (vm.short(class, "InstanceKlass::_java_fields_count")? as usize).min(MOST_FIELDS);
-            let table = vm.memory.bytes(vm.at(vm.pointer(class, "InstanceKlass::_fields")?, "Array<u2>::_data")?, 12 * count)?;
+            let table = vm
+                .memory
+                .bytes(vm.at(vm.pointer(class, "InstanceKlass::_fields")?, "Array<u2>::_data")?, 12 * count)?;
             let shorts: Vec<u32> = table.as_chunks().0.iter().map(|&pair| u16::from_le_bytes(pair).into()).collect();
             return shorts.chunks(6).map(|it| field([it[1], it[2], (it[5] << 16 | it[4]) >> 2, it[0]])).collect();
         };
@@ -147,7 +162,13 @@ impl<'a> Heap<'a> {
 
     /// An array's length, and the address of its first element.
     fn array(&self, array: u64, element_size: u64) -> Option<(u64, u64)> {
-        let length = if self.is_compact { 8 } else if self.class_pointers.is_some() { 12 } else { 16 };
+        let length = if self.is_compact {
+            8
+        } else if self.class_pointers.is_some() {
+            12
+        } else {
+            16
+        };
         let first = (length + 4u64).next_multiple_of(if self.vm.tables.release < 25 { 8 } else { element_size });
         Some((self.vm.memory.u32(array.wrapping_add(length))?.into(), array.wrapping_add(first)))
     }
@@ -163,7 +184,9 @@ impl<'a> Heap<'a> {
         let bytes = self.vm.memory.bytes(first, length.min(LONGEST_STRING) as usize)?;
         Some(match self.int(string, "coder")? as u8 {
             0 => bytes.into_iter().map(char::from).collect(),
-            _ => String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(u16::from_le_bytes).collect::<Vec<_>>()),
+            _ => String::from_utf16_lossy(
+                &bytes.as_chunks().0.iter().copied().map(u16::from_le_bytes).collect::<Vec<_>>(),
+            ),
         })
     }
 

@@ -24,12 +24,19 @@ impl Method {
     pub fn read(vm: Vm, constant_part: u64) -> Option<Self> {
         let pool = vm.pointer(constant_part, "ConstMethod::_constants")?;
         let class = vm.pointer(pool, "ConstantPool::_pool_holder")?;
-        let name = format!("{}.{}", vm.class_name(class)?, vm.constant(pool, vm.short(constant_part, "ConstMethod::_name_index")?)?);
+        let name = format!(
+            "{}.{}",
+            vm.class_name(class)?,
+            vm.constant(pool, vm.short(constant_part, "ConstMethod::_name_index")?)?
+        );
         let start = vm.at(constant_part, "ConstMethod")?;
         let bytecodes = start..start.checked_add(vm.short(constant_part, "ConstMethod::_code_size")?)?;
         let end = constant_part.wrapping_add_signed(8 * vm.int(constant_part, "ConstMethod::_constMethod_size")?);
         let has_lines = vm.short(constant_part, "ConstMethod::_flags._flags|ConstMethod::_flags")? & HAS_LINES != 0;
-        let table = vm.some_bytes(bytecodes.end, if has_lines { end.checked_sub(bytecodes.end)?.min(LONGEST_LINE_TABLE) as usize } else { 0 });
+        let table = vm.some_bytes(
+            bytecodes.end,
+            if has_lines { end.checked_sub(bytecodes.end)?.min(LONGEST_LINE_TABLE) as usize } else { 0 },
+        );
         Some(Self {
             name: name.into(),
             file: vm.constant(pool, vm.short(pool, "ConstantPool::_source_file_name_index")?).map(Name::from),

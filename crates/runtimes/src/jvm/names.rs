@@ -17,8 +17,12 @@ const HOUSEKEEPING: [&str; 4] = [
     "jdk.internal.ref.CleanerImpl.run",
     "java.lang.VirtualThread.unblockVirtualThreads",
 ];
-const AT_SAFEPOINT: [&str; 4] =
-    ["SafepointSynchronize::block", "SafepointSynchronize::begin", "VMThread::execute", "VMThread::wait_until_executed"];
+const AT_SAFEPOINT: [&str; 4] = [
+    "SafepointSynchronize::block",
+    "SafepointSynchronize::begin",
+    "VMThread::execute",
+    "VMThread::wait_until_executed",
+];
 
 pub fn is_standard(name: &str) -> bool {
     starts_with_any(name, &STANDARD)
@@ -84,14 +88,20 @@ pub fn unowned_wait(frames: &[Frame]) -> Option<(String, Nature, &'static str)> 
     starts_with_any(calls.first()?, &["java.lang.Object.wait", "jdk.internal.misc.Unsafe.park"]).then_some(())?;
     let is_programs = frames.iter().filter(|frame| frame.is_managed()).count() > calls.len();
     let is_named = |name: &&&str| {
-        is_programs || !starts_with_any(name, &["java.lang.Thread.", "java.lang.invoke."]) && !name.contains(".run") && !name.contains("$$")
+        is_programs
+            || !starts_with_any(name, &["java.lang.Thread.", "java.lang.invoke."])
+                && !name.contains(".run")
+                && !name.contains("$$")
     };
     let call = calls.iter().rev().find(is_named)?;
     let short = call.rsplitn(3, '.').take(2).collect::<Vec<_>>();
     let (method, class) = (short[0], short.get(1)?.rsplit('$').next()?);
     let (nature, via) = match (class, method) {
         _ if !is_programs => (Nature::Signal, "condition"),
-        (_, "take" | "takeFirst" | "takeLast" | "poll" | "pollFirst" | "pollLast" | "remove" | "park" | "parkNanos") => (Nature::Signal, "condition"),
+        (
+            _,
+            "take" | "takeFirst" | "takeLast" | "poll" | "pollFirst" | "pollLast" | "remove" | "park" | "parkNanos",
+        ) => (Nature::Signal, "condition"),
         ("Object" | "ConditionObject" | "Semaphore", _) => (Nature::Handover, "condition"),
         (_, "get" | "join" | "invoke" | "invokeAll" | "invokeAny") => (Nature::Completion, "future"),
         _ => (Nature::Completion, "condition"),

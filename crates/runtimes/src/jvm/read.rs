@@ -20,14 +20,21 @@ pub fn read(target: &Target, process: &mut Process) -> Option<Evidence<String>> 
     let (tables, memory) = (Tables::read(target.space), Pages::new(target.memory));
     let vm = tables.as_ref().map(|tables| tables.over(&memory));
     let version = vm.and_then(|vm| vm.memory.c_string(vm.pointer(0, "Abstract_VM_Version::_s_vm_release")?, 64));
-    let title = version.map_or_else(|| "this Java".into(), |it| format!("HotSpot {}", it.split(['+', '-']).next().unwrap_or_default()));
+    let title = version.map_or_else(
+        || "this Java".into(),
+        |it| format!("HotSpot {}", it.split(['+', '-']).next().unwrap_or_default()),
+    );
     let evidence = match vm.filter(|vm| vm.tables.release != 0) {
         None => Err("only HotSpot 17, 21 and 25 are known"),
-        Some(vm) => Heap::new(vm).and_then(|heap| read_threads(target, &heap, process)).ok_or("its list of threads was not found"),
+        Some(vm) => Heap::new(vm)
+            .and_then(|heap| read_threads(target, &heap, process))
+            .ok_or("its list of threads was not found"),
     };
     match &evidence {
         Err(reason) => process.notices.push(format!("the Java frames and locks of {title} are not read: {reason}")),
-        Ok(it) if it.has_virtual_threads => process.notices.push("virtual threads are in use, and only those that are on a carrier are read".into()),
+        Ok(it) if it.has_virtual_threads => {
+            process.notices.push("virtual threads are in use, and only those that are on a carrier are read".into())
+        }
         Ok(_) => {}
     }
     process.runtimes.extend(vm.map(|_| title));
@@ -53,10 +60,13 @@ fn read_threads(target: &Target, heap: &Heap, process: &mut Process) -> Option<E
     };
     // These two are not in the tables.
     let global = |name| (target.symbol)(LIBRARY, name);
-    let is_stopping = global("_ZN20SafepointSynchronize6_stateE").and_then(|at| vm.memory.u32(at)) == Some(SYNCHRONIZING);
+    let is_stopping =
+        global("_ZN20SafepointSynchronize6_stateE").and_then(|at| vm.memory.u32(at)) == Some(SYNCHRONIZING);
     Some(Evidence {
         threads: found,
-        safepoint: is_stopping.then(|| vm.memory.u64(global("_ZN20SafepointSynchronize18_safepoint_counterE")?)).flatten(),
+        safepoint: is_stopping
+            .then(|| vm.memory.u64(global("_ZN20SafepointSynchronize18_safepoint_counterE")?))
+            .flatten(),
         has_virtual_threads: vm.tables.release >= 21 && kinds_of_thread(heap).any(|class| is_used(&class)),
     })
 }
@@ -65,7 +75,10 @@ fn read_threads(target: &Target, heap: &Heap, process: &mut Process) -> Option<E
 fn kinds_of_thread<'a>(heap: &'a Heap) -> impl Iterator<Item = u64> {
     const MOST: usize = 4096;
     let vm = heap.vm;
-    let children = move |class| std::iter::successors(vm.pointer(class, "Klass::_subklass"), move |&it| vm.pointer(it, "Klass::_next_sibling")).take(MOST);
+    let children = move |class| {
+        std::iter::successors(vm.pointer(class, "Klass::_subklass"), move |&it| vm.pointer(it, "Klass::_next_sibling"))
+            .take(MOST)
+    };
     let root = vm.pointer(0, "vmClasses::_klasses[static_cast<int>(vmClassID::Thread_klass_knum)]");
     root.into_iter().flat_map(children).flat_map(children).take(MOST)
 }

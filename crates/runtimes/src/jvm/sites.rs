@@ -33,7 +33,11 @@ impl Sites {
 
     fn number(&mut self, frames: Stack) -> u32 {
         if self.by_pc.len().max(self.interpreted.len()).max(self.compiled.len()) > MOST_CACHED {
-            *self = Self { frames: std::mem::take(&mut self.frames), numbers: std::mem::take(&mut self.numbers), ..Self::default() };
+            *self = Self {
+                frames: std::mem::take(&mut self.frames),
+                numbers: std::mem::take(&mut self.numbers),
+                ..Self::default()
+            };
         }
         if self.frames.len() < MOST_SITES && !self.numbers.contains_key(&frames) {
             self.frames.push(frames.clone());
@@ -78,7 +82,8 @@ impl Sites {
     }
 
     pub fn stub(&mut self, name: &str) -> u32 {
-        let frame = Frame { function: Some(name.into()), offset: None, ..Frame::native(STUBS.into(), 0, FoundBy::CodeCache) };
+        let frame =
+            Frame { function: Some(name.into()), offset: None, ..Frame::native(STUBS.into(), 0, FoundBy::CodeCache) };
         self.number([frame].into())
     }
 

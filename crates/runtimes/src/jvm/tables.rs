@@ -22,7 +22,8 @@ pub struct Tables {
 impl Tables {
     pub fn read(space: &dyn Space) -> Option<Self> {
         let ((binary, bias), memory) = (space.binary_named(LIBRARY)?, Pages::new(space));
-        let exported = |name: &str| memory.u64(binary.exported_symbol(&format!("gHotSpotVM{name}"))?.address.wrapping_add(bias));
+        let exported =
+            |name: &str| memory.u64(binary.exported_symbol(&format!("gHotSpotVM{name}"))?.address.wrapping_add(bias));
         let entries = |table: &str| {
             let (first, stride) = (exported(&format!("{table}s"))?, exported(&format!("{table}EntryArrayStride"))?);
             Some((0..MOST_ENTRIES).map(move |index| first.wrapping_add(index.wrapping_mul(stride))))
@@ -30,8 +31,8 @@ impl Tables {
         let word = |entry: u64, offset: u64| memory.u64(entry.wrapping_add(offset));
         let text = |entry, offset| memory.c_string(word(entry, offset).filter(|&at| at != 0)?, LONGEST_NAME);
 
-        let [owner, name, is_static, offset, address] =
-            ["TypeName", "FieldName", "IsStatic", "Offset", "Address"].map(|it| exported(&format!("StructEntry{it}Offset")));
+        let [owner, name, is_static, offset, address] = ["TypeName", "FieldName", "IsStatic", "Offset", "Address"]
+            .map(|it| exported(&format!("StructEntry{it}Offset")));
         let field = |entry: u64| {
             let value = word(entry, if word(entry, is_static?)? as u32 == 0 { offset? } else { address? })?;
             Some((format!("{}::{}", text(entry, owner?)?, text(entry, name?)?), value))

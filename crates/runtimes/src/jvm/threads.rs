@@ -38,7 +38,8 @@ impl Threads {
         let thread = |index: i64| {
             let address = vm.memory.u64(first.wrapping_add_signed(8 * index))?;
             let native = vm.pointer(address, "JavaThread::_osthread|Thread::_osthread")?;
-            let (object, top) = (heap.handle(address, "JavaThread::_threadObj"), vm.word(address, "JavaThread::_stack_base")?);
+            let (object, top) =
+                (heap.handle(address, "JavaThread::_threadObj"), vm.word(address, "JavaThread::_stack_base")?);
             Some(Thread {
                 tid: (target.outer_tid)(vm.int(native, "OSThread::_thread_id")? as u32)?,
                 holder: if vm.tables.release < 21 { object } else { object.and_then(|it| heap.get(it, "holder")) },
@@ -73,8 +74,12 @@ impl Threads {
 impl Thread {
     /// The monitor that it is entering, or entering again after `Object.wait`.
     pub fn pending_monitor(&self, heap: &Heap) -> Option<u64> {
-        let is_blocked = |_: &u64| self.holder.and_then(|it| heap.int(it, "threadStatus")).is_some_and(|it| it & BLOCKED_ON_MONITOR != 0);
-        heap.vm.pointer(self.address, "JavaThread::_current_pending_monitor").or_else(|| self.waiting_monitor(heap).filter(is_blocked))
+        let is_blocked = |_: &u64| {
+            self.holder.and_then(|it| heap.int(it, "threadStatus")).is_some_and(|it| it & BLOCKED_ON_MONITOR != 0)
+        };
+        heap.vm
+            .pointer(self.address, "JavaThread::_current_pending_monitor")
+            .or_else(|| self.waiting_monitor(heap).filter(is_blocked))
     }
 
     pub fn waiting_monitor(&self, heap: &Heap) -> Option<u64> {

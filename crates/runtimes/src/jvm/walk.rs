@@ -74,7 +74,13 @@ impl Bounds {
 }
 
 impl GeneratedCode for JavaCode {
-    fn walk(&self, memory: &dyn Memory, registers: &Registers, is_interrupted: bool, stack: &dyn Memory) -> Option<Run> {
+    fn walk(
+        &self,
+        memory: &dyn Memory,
+        registers: &Registers,
+        is_interrupted: bool,
+        stack: &dyn Memory,
+    ) -> Option<Run> {
         let vm = self.tables.over(memory);
         let bounds = match self.bounds.get() {
             Some(bounds) => bounds,
@@ -85,11 +91,15 @@ impl GeneratedCode for JavaCode {
         let mut walker = Walker { vm, bounds, stack, sites: &mut sites };
         let unsettled = || Run { frames: Vec::new(), caller: Err(Stop::Unsettled) };
         match () {
-            _ if bounds.interpreter.contains(&at.pc) => Some(walker.begin_interpreted(at, registers, is_interrupted).unwrap_or_else(|| {
-                let site = walker.sites.stub("interpreter");
-                Run { frames: vec![frame(at, FoundBy::CodeCache, site)], ..unsettled() }
-            })),
-            _ if bounds.cache.contains(&at.pc) => Some(walker.begin_compiled(at, registers, is_interrupted).unwrap_or_else(unsettled)),
+            _ if bounds.interpreter.contains(&at.pc) => {
+                Some(walker.begin_interpreted(at, registers, is_interrupted).unwrap_or_else(|| {
+                    let site = walker.sites.stub("interpreter");
+                    Run { frames: vec![frame(at, FoundBy::CodeCache, site)], ..unsettled() }
+                }))
+            }
+            _ if bounds.cache.contains(&at.pc) => {
+                Some(walker.begin_compiled(at, registers, is_interrupted).unwrap_or_else(unsettled))
+            }
             _ => None,
         }
     }
@@ -101,7 +111,8 @@ impl GeneratedCode for JavaCode {
 
 /// The first is listed once the interpreter is whole.
 fn has_java_threads(vm: Vm) -> bool {
-    vm.pointer(0, "ThreadsSMRSupport::_java_thread_list").and_then(|list| vm.int(list, "ThreadsList::_length")) > Some(0)
+    vm.pointer(0, "ThreadsSMRSupport::_java_thread_list").and_then(|list| vm.int(list, "ThreadsList::_length"))
+        > Some(0)
 }
 
 fn frame(at: Position, found_by: FoundBy, site: u32) -> RawFrame {
@@ -143,7 +154,8 @@ impl Walker<'_> {
             _ => at.pc,
         };
         let fits = blob.frame_size > 0 && blob.compiled.as_ref().is_none_or(|it| it.has_call_before(pc));
-        let site = (is_sure || fits).then(|| self.sites.in_blob(self.vm, &blob, pc, self.bounds.is_described_throughout));
+        let site =
+            (is_sure || fits).then(|| self.sites.in_blob(self.vm, &blob, pc, self.bounds.is_described_throughout));
         Ok((site.flatten().ok_or(Stop::Unsettled)?, blob.frame_size))
     }
 
@@ -154,7 +166,9 @@ impl Walker<'_> {
             while at.pc != self.bounds.entry {
                 let (found_by, (site, caller)) = match () {
                     _ if frames.len() >= MAX_FRAMES => return Err(Stop::TooDeep),
-                    _ if self.bounds.interpreter.contains(&at.pc) => (FoundBy::Interpreter, self.interpreted(at, None)?),
+                    _ if self.bounds.interpreter.contains(&at.pc) => {
+                        (FoundBy::Interpreter, self.interpreted(at, None)?)
+                    }
                     _ if !self.bounds.cache.contains(&at.pc) => return Err(Stop::Unsettled),
                     _ => {
                         let (site, size) = self.compiled(at, false)?;
@@ -175,9 +189,14 @@ impl Walker<'_> {
     fn begin_interpreted(&mut self, at: Position, registers: &Registers, is_interrupted: bool) -> Option<Run> {
         // Until a method has built its frame, the frame pointer is that of the last interpreted one, beyond any compiled.
         if is_interrupted && self.slot(at.fp, LAST_SP_SLOT) != Ok(0) {
-            let between = (at.sp..at.fp).step_by(8).take(MOST_SCANNED_WORDS as usize).filter_map(|at| self.stack.u64(at));
+            let between =
+                (at.sp..at.fp).step_by(8).take(MOST_SCANNED_WORDS as usize).filter_map(|at| self.stack.u64(at));
             let is_compiled = |word: &u64| self.bounds.cache.contains(word) && !self.bounds.interpreter.contains(word);
-            between.chain(arch::without_frame(registers, self.stack).map(|it| it.0)).find(is_compiled).is_none().then_some(())?;
+            between
+                .chain(arch::without_frame(registers, self.stack).map(|it| it.0))
+                .find(is_compiled)
+                .is_none()
+                .then_some(())?;
         }
         let running = registers.get(arch::BYTECODE_REGISTER).filter(|_| is_interrupted);
         let mut attempt = |fp: u64, found_by| {
@@ -185,8 +204,10 @@ impl Walker<'_> {
             Some(self.finish(Some(frame(at, found_by, site)), caller))
         };
         // No native frame may have saved the frame pointer of a thread that sleeps.
-        let mut scanned = (1..MOST_SCANNED_WORDS).take_while(|_| !is_interrupted).map(|word| at.sp.wrapping_add(8 * word));
-        attempt(at.fp, FoundBy::Interpreter).or_else(|| scanned.find_map(|fp| attempt(fp, FoundBy::Scan).filter(is_believed)))
+        let mut scanned =
+            (1..MOST_SCANNED_WORDS).take_while(|_| !is_interrupted).map(|word| at.sp.wrapping_add(8 * word));
+        attempt(at.fp, FoundBy::Interpreter)
+            .or_else(|| scanned.find_map(|fp| attempt(fp, FoundBy::Scan).filter(is_believed)))
     }
 
     fn begin_compiled(&mut self, at: Position, registers: &Registers, is_interrupted: bool) -> Option<Run> {
@@ -209,7 +230,8 @@ impl Walker<'_> {
             _ => [bare, pushed, whole.map(|it| Position { fp: at.fp, ..it }), whole],
         };
         let mut runs = ways.into_iter().flatten().map(|caller| self.finish(first, caller));
-        let run = runs.find(|run| is_believed(run) || (!is_interrupted && matches!(run.caller, Err(Stop::Unreadable(_)))));
+        let run =
+            runs.find(|run| is_believed(run) || (!is_interrupted && matches!(run.caller, Err(Stop::Unreadable(_)))));
         Some(run.unwrap_or(Run { frames: Vec::from_iter(first), caller: Err(Stop::Unsettled) }))
     }
 }

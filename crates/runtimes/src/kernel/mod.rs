@@ -133,7 +133,8 @@ fn retry<'a>(actor: &mut Actor<'a>, on: &'a Blocker) {
     actor.what = What::new("lock file", on.name.as_deref());
     let wait = Wait::new(Nature::Lock, "file-lock", blocker::parties(on));
     if matches!(wait.parties[..], [Party::Gone(_)] | [Party::Outside]) {
-        actor.trouble_mut().cure = Some("if no process is using the lock file, a killed one has left it behind: remove it");
+        actor.trouble_mut().cure =
+            Some("if no process is using the lock file, a killed one has left it behind: remove it");
     }
     // Nothing shows that a file which names no holder is a lock at all.
     if wait.parties != [Party::Outside] {

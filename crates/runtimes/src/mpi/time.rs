@@ -7,8 +7,21 @@ use crate::runtime::starts_with_any;
 
 /// How the names begin, after `MPI_`, of the calls that wait for other ranks.
 const WAITS: [&str; 15] = [
-    "all", "barrier", "bcast", "exscan", "gather", "mprobe", "probe", "recv", "reduce", "scan", "scatter", "send", "ssend",
-    "wait", "win_fence",
+    "all",
+    "barrier",
+    "bcast",
+    "exscan",
+    "gather",
+    "mprobe",
+    "probe",
+    "recv",
+    "reduce",
+    "scan",
+    "scatter",
+    "send",
+    "ssend",
+    "wait",
+    "win_fence",
 ];
 const LIBRARIES: [&str; 4] = ["libmpi", "libopen-", "libpmix", "mca_"];
 

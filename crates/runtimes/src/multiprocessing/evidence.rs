@@ -52,7 +52,10 @@ pub enum On {
     Sleepers(u64),
     Signal(Signal),
     Process(u32),
-    Results { pool: u64, jobs: Vec<u64> },
+    Results {
+        pool: u64,
+        jobs: Vec<u64>,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]

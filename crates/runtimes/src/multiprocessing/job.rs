@@ -28,7 +28,11 @@ pub struct Job<'a> {
 }
 
 fn semaphore(on: &On) -> Option<u64> {
-    if let On::Lock(inode) | On::Permit(inode) | On::Turn(inode) | On::Sleepers(inode) = on { Some(*inode) } else { None }
+    if let On::Lock(inode) | On::Permit(inode) | On::Turn(inode) | On::Sleepers(inode) = on {
+        Some(*inode)
+    } else {
+        None
+    }
 }
 
 impl<'a> Job<'a> {
@@ -54,8 +58,10 @@ impl<'a> Job<'a> {
             for waiting in last.waits.iter().chain(first.iter().flat_map(|first| &first.waits)) {
                 let Some(inode) = semaphore(&waiting.on) else { continue };
                 let has_stayed = actor(waiting.tid).map(|id| facts.actors[id].thread).is_some_and(|thread| {
-                    let is_in_every_look = |track: &model::Track| track.scenes.iter().all(|it| it.frames == thread.frames);
-                    !has_run(thread) || (thread.timeout_ms().is_some() && thread.track.as_deref().is_some_and(is_in_every_look))
+                    let is_in_every_look =
+                        |track: &model::Track| track.scenes.iter().all(|it| it.frames == thread.frames);
+                    !has_run(thread)
+                        || (thread.timeout_ms().is_some() && thread.track.as_deref().is_some_and(is_in_every_look))
                 });
                 semaphores.entry((&process.host, inode)).or_default().is_uncertain |= !has_stayed;
             }
@@ -63,7 +69,10 @@ impl<'a> Job<'a> {
                 semaphores.entry((&process.host, inode)).or_default().sleepers.extend(actor(tid));
             }
             for worker in &last.workers {
-                workers.entry((&*process.host, worker.pool)).or_default().extend(actor(worker.tid).map(|id| (id, *worker)));
+                workers
+                    .entry((&*process.host, worker.pool))
+                    .or_default()
+                    .extend(actor(worker.tid).map(|id| (id, *worker)));
             }
         }
         Some(Self { readings, kin, semaphores, workers })
@@ -83,17 +92,27 @@ impl<'a> Job<'a> {
     }
 
     /// Who is to bring about these results, and whether they are known to have them; or why nobody will.
-    pub fn owers(&self, facts: &Facts<'a>, owner: usize, pools: (&Pool, Option<&Pool>), jobs: &[u64]) -> Result<(Vec<Party<'a>>, bool), Loss> {
+    pub fn owers(
+        &self,
+        facts: &Facts<'a>,
+        owner: usize,
+        pools: (&Pool, Option<&Pool>),
+        jobs: &[u64],
+    ) -> Result<(Vec<Party<'a>>, bool), Loss> {
         let ((pool, earlier), process) = (pools, &facts.snapshot.processes[owner]);
         let workers = self.workers.get(&(&process.host, pool.key)).map_or(&[][..], Vec::as_slice);
-        let workers = || workers.iter().filter(|(id, _)| self.kin.ancestry(facts.actors[*id].family).any(|at| at == owner));
-        let are_all_new = |earlier: &Pool| !pool.pids.is_empty() && pool.pids.iter().all(|it| !earlier.pids.contains(it));
+        let workers =
+            || workers.iter().filter(|(id, _)| self.kin.ancestry(facts.actors[*id].family).any(|at| at == owner));
+        let are_all_new =
+            |earlier: &Pool| !pool.pids.is_empty() && pool.pids.iter().all(|it| !earlier.pids.contains(it));
         if pool.lacks_collector && earlier.is_some_and(|earlier| earlier.lacks_collector) {
             return Err(Loss::CollectorEnded);
         } else if pool.keeps_workers && earlier.is_some_and(are_all_new) {
             return Err(Loss::WorkersKeepDying);
         }
-        let those = |test: &dyn Fn(&Worker) -> bool| workers().filter(|it| test(&it.1)).map(|it| Party::Actor(it.0)).collect::<Vec<_>>();
+        let those = |test: &dyn Fn(&Worker) -> bool| {
+            workers().filter(|it| test(&it.1)).map(|it| Party::Actor(it.0)).collect::<Vec<_>>()
+        };
         let at_it = those(&|worker| worker.job.is_some_and(|job| jobs.contains(&job)));
         if !at_it.is_empty() {
             return Ok((at_it, true));

@@ -17,10 +17,12 @@ use read_pools::{EXECUTOR, POOL, Pools};
 use crate::runtime::{Runtime, Target, actor_of, is_function, plain};
 
 const DEAD_HOLDER: &str = "the kernel does not release these locks when their holder dies: stop workers by a message, not by kill, and restart the job";
-const DEAD_SLEEPER: &str = "a process that dies inside wait() breaks an Event or a Condition for good: use a pipe or a shared value instead";
+const DEAD_SLEEPER: &str =
+    "a process that dies inside wait() breaks an Event or a Condition for good: use a pipe or a shared value instead";
 const DEAD_WORKER: &str = "find what kills the worker (often the OOM killer); ProcessPoolExecutor raises BrokenProcessPool where Pool waits for ever";
 const BAD_RESULT: &str = "a result or an exception that cannot be unpickled ends that thread: look for its traceback, and make the class picklable";
-const UNDRAINED: &str = "a process cannot exit before what it put in a Queue has been read: empty the queue before join()";
+const UNDRAINED: &str =
+    "a process cannot exit before what it put in a Queue has been read: empty the queue before join()";
 
 const HELPERS: [(&str, &str); 6] = [
     (POOL, "_handle_workers"),
@@ -30,7 +32,8 @@ const HELPERS: [(&str, &str); 6] = [
     (EXECUTOR, "_queue_management_worker"),
     (QUEUES, "_feed"),
 ];
-const SERVICES: [(&str, &str); 2] = [("/multiprocessing/resource_tracker.py", "main"), ("/multiprocessing/forkserver.py", "main")];
+const SERVICES: [(&str, &str); 2] =
+    [("/multiprocessing/resource_tracker.py", "main"), ("/multiprocessing/forkserver.py", "main")];
 
 pub struct Multiprocessing;
 
@@ -42,7 +45,8 @@ impl Runtime for Multiprocessing {
         let pools = Pools::read(python, &semaphores);
         let is_child = heap.attribute(module, "_parent_process").is_some_and(|parent| !heap.is_none(parent));
         let deaths = deaths(python, module).unwrap_or_default();
-        let mut evidence = Evidence::<String> { is_child, deaths, contended: semaphores.holds(), ..Evidence::default() };
+        let mut evidence =
+            Evidence::<String> { is_child, deaths, contended: semaphores.holds(), ..Evidence::default() };
         let waits = process.threads.iter().filter_map(|it| Some((it.tid, it.python.as_ref()?.wait.as_ref()?)));
         let waits: rustc_hash::FxHashMap<_, _> = waits.collect();
         for (thread, frames) in python.stacks() {
@@ -72,12 +76,19 @@ impl Runtime for Multiprocessing {
         }
         let Some(job) = Job::gather(facts) else { return };
         for (family, readings) in &job.readings {
-            facts.families[*family].deaths.extend(readings.0.deaths.iter().filter(|_| facts.snapshot.processes[*family].inner_pid.is_none()));
+            facts.families[*family]
+                .deaths
+                .extend(readings.0.deaths.iter().filter(|_| facts.snapshot.processes[*family].inner_pid.is_none()));
             let has_gone_on = |first: &Evidence<_>| first.workers != readings.0.workers;
             facts.families[*family].have_tasks_moved |= readings.1.as_ref().is_some_and(has_gone_on);
             for waiting in &readings.0.waits {
-                let id = actor_of(facts, *family, waiting.tid).filter(|&id| facts.actors[id].wait.as_ref().is_some_and(|it| it.via != "gil"));
-                let Some((id, (noun, found))) = id.and_then(|id| Some((id, wait(facts, &job, *family, readings, &waiting.on)?))) else { continue };
+                let id = actor_of(facts, *family, waiting.tid)
+                    .filter(|&id| facts.actors[id].wait.as_ref().is_some_and(|it| it.via != "gil"));
+                let Some((id, (noun, found))) =
+                    id.and_then(|id| Some((id, wait(facts, &job, *family, readings, &waiting.on)?)))
+                else {
+                    continue;
+                };
                 apply(&mut facts.actors[id], noun.map(|noun| What::new(noun, waiting.name)), found);
             }
         }
@@ -120,7 +131,13 @@ fn purpose(frames: &[Frame]) -> Option<Purpose> {
 type Found<'a> = (Wait<'a>, Option<Trap<'a>>);
 
 /// With what to call it, unless the thread's own words will do.
-fn wait<'a>(facts: &Facts<'a>, job: &Job<'a>, family: usize, readings: &Readings, on: &On) -> Option<(Option<&'static str>, Found<'a>)> {
+fn wait<'a>(
+    facts: &Facts<'a>,
+    job: &Job<'a>,
+    family: usize,
+    readings: &Readings,
+    on: &On,
+) -> Option<(Option<&'static str>, Found<'a>)> {
     let host = &*facts.snapshot.processes[family].host;
     let on_parties = |nature, via, parties: Option<Vec<Party<'a>>>, trap| {
         let trap = parties.is_none().then_some(trap);
@@ -132,15 +149,17 @@ fn wait<'a>(facts: &Facts<'a>, job: &Job<'a>, family: usize, readings: &Readings
     };
     // A process that multiprocessing did not start shares these only with its descendants.
     let reach = if facts.families.len() == 1 && !readings.0.is_child { Reach::Process } else { Reach::Job };
-    let on_anyone = |nature| (Wait { reach, by_signal: BySignal::ThroughHandler, ..Wait::new(nature, "condition", []) }, None);
+    let on_anyone =
+        |nature| (Wait { reach, by_signal: BySignal::ThroughHandler, ..Wait::new(nature, "condition", []) }, None);
     Some(match *on {
         On::Lock(inode) => (Some("multiprocessing.Lock"), held(Nature::Lock, "lock", inode)),
         On::Permit(inode) => (Some("multiprocessing.Semaphore"), held(Nature::Completion, "lock", inode)),
         On::Turn(inode) => (Some("the read lock of Queue"), held(Nature::Signal, "lock", inode)),
         On::Room => (Some("Queue.put"), on_anyone(Nature::Handover)),
-        On::Sleepers(inode) => {
-            (Some("Condition.notify"), on_parties(Nature::Delivery, "condition", job.sleepers((host, inode)), Trap::SleeperDied))
-        }
+        On::Sleepers(inode) => (
+            Some("Condition.notify"),
+            on_parties(Nature::Delivery, "condition", job.sleepers((host, inode)), Trap::SleeperDied),
+        ),
         On::Signal(Signal::Event) => (Some("Event.wait"), on_anyone(Nature::Signal)),
         On::Signal(Signal::Condition) => (Some("Condition.wait"), on_anyone(Nature::Signal)),
         On::Signal(Signal::Semaphore) => (Some("Semaphore.acquire"), on_anyone(Nature::Signal)),
@@ -151,7 +170,8 @@ fn wait<'a>(facts: &Facts<'a>, job: &Job<'a>, family: usize, readings: &Readings
             (Some("Process.join"), (Wait::new(Nature::Completion, "child", [Party::Process(child)]), None))
         }
         On::Results { pool, ref jobs } => {
-            let [last, first] = [Some(&readings.0), readings.1.as_ref()].map(|it| it?.pools.iter().find(|it| it.key == pool));
+            let [last, first] =
+                [Some(&readings.0), readings.1.as_ref()].map(|it| it?.pools.iter().find(|it| it.key == pool));
             let (parties, is_read, trap) = match job.owers(facts, family, (last?, first), jobs) {
                 Ok((parties, is_read)) => (parties, is_read, None),
                 Err(loss) => (Vec::new(), false, Some(Trap::WorkLost(loss))),

@@ -41,9 +41,13 @@ pub struct Semaphores<'a> {
 impl<'a> Semaphores<'a> {
     pub fn read(target: &Target, python: &'a Surveyor) -> Self {
         // glibc makes each under a temporary name, which may be the one that is left.
-        let files = (target.shared_files)().into_iter().filter(|file| file.path.to_string_lossy().starts_with("/dev/shm/"));
-        let is_semaphore = |path: &std::path::Path| ["sem.", "mp-", "tmp-"].iter().any(|it| path.to_string_lossy()[9..].starts_with(it));
-        let inodes: FxHashMap<_, _> = files.filter(|file| is_semaphore(&file.path)).map(|it| (it.start, it.inode)).collect();
+        let files =
+            (target.shared_files)().into_iter().filter(|file| file.path.to_string_lossy().starts_with("/dev/shm/"));
+        let is_semaphore = |path: &std::path::Path| {
+            ["sem.", "mp-", "tmp-"].iter().any(|it| path.to_string_lossy()[9..].starts_with(it))
+        };
+        let inodes: FxHashMap<_, _> =
+            files.filter(|file| is_semaphore(&file.path)).map(|it| (it.start, it.inode)).collect();
         // A `sem_t` begins with its value, and the count of its waiters.
         let has_waiters = |address: &&u64| target.memory.u32(address.wrapping_add(4)).is_some_and(|count| count > 0);
         let contended = inodes.keys().filter(has_waiters).map(|&address| (address, None)).collect();
@@ -59,7 +63,8 @@ impl<'a> Semaphores<'a> {
         if lacking == 0 {
             return;
         }
-        let listed = || heap.entries(heap.attribute(python.module("multiprocessing.util")?, "_afterfork_registry.data")?);
+        let listed =
+            || heap.entries(heap.attribute(python.module("multiprocessing.util")?, "_afterfork_registry.data")?);
         let listed = listed().into_iter().flatten().filter_map(|(_, reference)| heap.body(reference, 0));
         let near = std::iter::once_with(|| {
             let mut reach = Reach::new(python, false);
@@ -86,9 +91,12 @@ impl<'a> Semaphores<'a> {
         let hold = |lock: &Option<SemLock>| match lock {
             None => Hold::Unknown,
             Some(lock) if lock.count <= 0 => Hold::No,
-            Some(lock) => Hold::Yes(if let Some(Owner::Thread(tid)) = self.python.owner(lock.ident) { Some(tid) } else { None }),
+            Some(lock) => {
+                Hold::Yes(if let Some(Owner::Thread(tid)) = self.python.owner(lock.ident) { Some(tid) } else { None })
+            }
         };
-        let mut holds: Vec<_> = self.contended.iter().map(|(address, lock)| (self.inodes[address], hold(lock))).collect();
+        let mut holds: Vec<_> =
+            self.contended.iter().map(|(address, lock)| (self.inodes[address], hold(lock))).collect();
         holds.sort_unstable_by_key(|hold| hold.0);
         holds
     }

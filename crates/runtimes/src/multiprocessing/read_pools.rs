@@ -21,7 +21,8 @@ impl<'a> Pools<'a> {
     pub fn read(python: &'a Surveyor, semaphores: &'a Semaphores) -> Self {
         let mut pools = Self { python, semaphores, found: Vec::new() };
         let frames = python.stacks().flat_map(|(thread, frames)| frames.iter().map(|frame| (thread.tid, *frame)));
-        pools.found = frames.filter_map(|(tid, frame)| pools.pool(frame).or_else(|| pools.executor(tid, frame))).collect();
+        pools.found =
+            frames.filter_map(|(tid, frame)| pools.pool(frame).or_else(|| pools.executor(tid, frame))).collect();
         pools
     }
 
@@ -35,7 +36,11 @@ impl<'a> Pools<'a> {
         let cache = heap.variable(Some(frame).filter(|frame| frame.is(POOL, "_handle_workers"))?, "cache")?;
         let mut pool = Pool {
             key: self.key(heap.variable(frame, "inqueue")?),
-            pids: heap.items(heap.variable(frame, "pool")?)?.iter().filter_map(|&it| heap.number_at(it, "_popen.pid")).collect(),
+            pids: heap
+                .items(heap.variable(frame, "pool")?)?
+                .iter()
+                .filter_map(|&it| heap.number_at(it, "_popen.pid"))
+                .collect(),
             helpers: Vec::new(),
             busy_helpers: Vec::new(),
             lacks_collector: true,
@@ -43,7 +48,9 @@ impl<'a> Pools<'a> {
         };
         for (thread, frames) in self.python.stacks() {
             let is_helper = |it: &&Frame| it.code.file.ends_with(POOL) && it.code.function.starts_with("_handle_");
-            let Some(at) = frames.iter().position(is_helper).filter(|&at| heap.variable(frames[at], "cache") == Some(cache)) else {
+            let Some(at) =
+                frames.iter().position(is_helper).filter(|&at| heap.variable(frames[at], "cache") == Some(cache))
+            else {
                 continue;
             };
             pool.lacks_collector &= !frames[at].is(POOL, "_handle_results");
@@ -97,7 +104,8 @@ impl<'a> Pools<'a> {
             _ if frame.is(EXECUTOR, "shutdown") => own(frame, "_pending_work_items"),
             _ => None,
         });
-        let futures = wait.object.map(|object| heap.members(object).unwrap_or_else(|| vec![object])).unwrap_or_default();
+        let futures =
+            wait.object.map(|object| heap.members(object).unwrap_or_else(|| vec![object])).unwrap_or_default();
         let futures = rustc_hash::FxHashSet::from_iter(futures);
         self.found.iter().find_map(|(pool, unfinished)| {
             let is_awaited = |&(_, item): &(u64, u64)| match wait.on {

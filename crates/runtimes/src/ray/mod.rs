@@ -10,7 +10,8 @@ const WORKER: &str = "/ray/_private/worker.py";
 const CORE: &str = "_raylet.";
 const NODE: &str = "raylet";
 const HEAD: &str = "gcs_server";
-const CURE: &str = "`ray status` lists what is demanded and cannot be had: ask for fewer resources, or free those that actors hold";
+const CURE: &str =
+    "`ray status` lists what is demanded and cannot be had: ask for fewer resources, or free those that actors hold";
 
 pub struct Ray;
 
@@ -18,7 +19,8 @@ impl Runtime for Ray {
     fn explain(&self, facts: &mut Facts) {
         let processes = &facts.snapshot.processes;
         let has_core = |process: &Process| {
-            let mut frames = process.threads.iter().filter(|_| process.python.is_some()).flat_map(|it| it.frames.iter());
+            let mut frames =
+                process.threads.iter().filter(|_| process.python.is_some()).flat_map(|it| it.frames.iter());
             frames.any(|frame| frame.module.starts_with(CORE))
         };
         let [has_node, has_head] = [NODE, HEAD].map(|name| processes.iter().any(|process| process.name == name));
@@ -27,12 +29,16 @@ impl Runtime for Ray {
             let Some(main) = process.threads.first() else { continue };
             let is_worker = main.frames.iter().any(|frame| is_function(frame, WORKER, "main_loop"));
             let script = main.frames.iter().rfind(|frame| frame.is_python() && !is_pythons(frame));
-            let is_daemon = [NODE, HEAD].contains(&&*process.name) || (has_node && !is_worker && script.is_some_and(is_daemons));
+            let is_daemon =
+                [NODE, HEAD].contains(&&*process.name) || (has_node && !is_worker && script.is_some_and(is_daemons));
             if !is_daemon && !has_core(process) {
                 continue;
             }
             let mut tasks = process.python.iter().flat_map(|python| &python.tasks);
-            busy.extend((is_worker && tasks.any(|task| task.frames.iter().any(is_programs))).then_some(Party::Process(process.pid)));
+            busy.extend(
+                (is_worker && tasks.any(|task| task.frames.iter().any(is_programs)))
+                    .then_some(Party::Process(process.pid)),
+            );
             for id in family.threads.clone() {
                 let actor = &mut facts.actors[id];
                 let innermost = actor.frames.iter().find(|frame| frame.is_python());
@@ -40,7 +46,9 @@ impl Runtime for Ray {
                     true => !innermost.is_some_and(|frame| is_function(frame, WORKER, "main_loop")),
                     false => actor.frames.iter().any(is_programs),
                 };
-                if is_daemon || (!is_at_work && actor.frames.iter().any(|it| it.module.starts_with(CORE) || is_rays(it))) {
+                if is_daemon
+                    || (!is_at_work && actor.frames.iter().any(|it| it.module.starts_with(CORE) || is_rays(it)))
+                {
                     actor.purpose = Purpose::Housekeeping;
                 } else if is_at_work {
                     busy.extend(is_worker.then_some(Party::Actor(id)));
@@ -88,5 +96,6 @@ fn explain<'a>(actor: &mut Actor<'a>, call: &'static str, busy: Vec<Party<'a>>, 
         (trouble.trap, trouble.cure) = (Some(Trap::Unscheduled { is_sure: has_node && has_head }), Some(CURE));
     }
     // It wakes every second to look for signals.
-    actor.wait = Some(Wait { retries: Retries::Forever, is_inferred: true, ..Wait::new(Nature::Reply, "future", busy) });
+    actor.wait =
+        Some(Wait { retries: Retries::Forever, is_inferred: true, ..Wait::new(Nature::Reply, "future", busy) });
 }

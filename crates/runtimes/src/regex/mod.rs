@@ -10,8 +10,16 @@ const NOUN: &str = "a regular expression";
 const CURE: &str = "a pattern with one repetition inside another, like (a+)+, backtracks without end: rewrite it";
 /// How the names begin of the functions that match, in Python, the C library, C++ and PCRE.
 const MATCHERS: [&str; 10] = [
-    "sre_", "_sre_", "regexec", "__regexec", "re_search", "std::__detail::_Executor", "bool std::__detail::__regex_algo",
-    "pcre2_match", "pcre_exec", "onig_search",
+    "sre_",
+    "_sre_",
+    "regexec",
+    "__regexec",
+    "re_search",
+    "std::__detail::_Executor",
+    "bool std::__detail::__regex_algo",
+    "pcre2_match",
+    "pcre_exec",
+    "onig_search",
 ];
 
 pub struct Regex;
@@ -22,7 +30,8 @@ impl Runtime for Regex {
         let python = target.python.filter(|_| target.is_repeated)?;
         let heap = &python.heap;
         let is_pattern = |it: u64| ["re.Pattern", "_regex.Pattern"].iter().any(|name| heap.is_named(it, name));
-        let has_pattern = |frame| heap.stack_room(frame).into_iter().flatten().filter_map(|it| heap.receiver(it)).any(is_pattern);
+        let has_pattern =
+            |frame| heap.stack_room(frame).into_iter().flatten().filter_map(|it| heap.receiver(it)).any(is_pattern);
         let stacks = python.stacks().filter(|(thread, _)| thread.futex.is_none());
         let matching = stacks.filter(|(_, frames)| frames.first().is_some_and(|frame| has_pattern(frame)));
         let tids: Vec<_> = matching.map(|(thread, _)| thread.tid).collect();

@@ -6,8 +6,10 @@ use model::Process;
 use crate::runtime::Runtime;
 
 const SHELLS: [&str; 9] = ["sh", "bash", "dash", "ash", "zsh", "ksh", "fish", "tcsh", "csh"];
-const STARTERS: [&str; 10] = ["sudo", "su", "runuser", "time", "timeout", "unshare", "nsenter", "setsid", "uv", "script"];
-const SUPERVISORS: [&str; 7] = ["tini", "dumb-init", "docker-init", "bwrap", "slurmstepd", "slurm_script", "stallscope"];
+const STARTERS: [&str; 10] =
+    ["sudo", "su", "runuser", "time", "timeout", "unshare", "nsenter", "setsid", "uv", "script"];
+const SUPERVISORS: [&str; 7] =
+    ["tini", "dumb-init", "docker-init", "bwrap", "slurmstepd", "slurm_script", "stallscope"];
 
 pub struct Shell;
 

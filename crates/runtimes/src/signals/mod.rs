@@ -8,16 +8,30 @@ use serde::{Deserialize, Serialize};
 use crate::runtime::{Runtime, Target, function, records, starts_with_any};
 
 const NAME: &str = "signals";
-const NATIVE_CURE: &str = "a handler may call only async-signal-safe functions: set a flag or write to a pipe, and do the rest outside it";
-const PYTHON_CURE: &str = "a handler runs in the middle of the main thread's code: only set a flag in it, or start a thread for the rest";
+const NATIVE_CURE: &str =
+    "a handler may call only async-signal-safe functions: set a flag or write to a pipe, and do the rest outside it";
+const PYTHON_CURE: &str =
+    "a handler runs in the middle of the main thread's code: only set a flag in it, or start a thread for the rest";
 const SIGINT: u8 = 2;
 /// Those of a crash (ILL, TRAP, ABRT, BUS, FPE, SEGV, SYS), of a resized terminal, and the C library's own.
 const NEVER_FOR_WAKING: [u8; 11] = [4, 5, 6, 7, 8, 11, 31, 28, 32, 33, 34];
 const C_LIBRARIES: [&str; 4] = ["libc.so", "libc-", "libpthread", "ld-musl"];
 /// Parts of the names of the C library's calls that hold none of its locks while they last.
 const WITHOUT_LOCKS: [&str; 14] = [
-    "sleep", "pause", "wait", "poll", "select", "sigsuspend", "join", "accept", "recv", "start_main", "start_call_main",
-    "start_thread", "clone", "futex",
+    "sleep",
+    "pause",
+    "wait",
+    "poll",
+    "select",
+    "sigsuspend",
+    "join",
+    "accept",
+    "recv",
+    "start_main",
+    "start_call_main",
+    "start_thread",
+    "clone",
+    "futex",
 ];
 /// How deep a handler's frame is looked for.
 const MOST_FRAMES: usize = 48;
@@ -39,10 +53,16 @@ impl Runtime for Signals {
         let (main, frames) = python.stacks().find(|(thread, _)| thread.tid == process.pid)?;
         let may_matter = target.is_repeated && (main.futex.is_some() || python.module("asyncio").is_some());
         let evidence = Evidence {
-            handler: frames.iter().enumerate().take(MOST_FRAMES).rev().find_map(|(at, it)| Some((signal_for(python, it)?, at))),
+            handler: frames
+                .iter()
+                .enumerate()
+                .take(MOST_FRAMES)
+                .rev()
+                .find_map(|(at, it)| Some((signal_for(python, it)?, at))),
             has_own_interrupt: may_matter.then(|| has_own_interrupt(python)).flatten(),
         };
-        RuntimeRecord::new(NAME, &evidence, Vec::new()).filter(|_| target.is_repeated || evidence != Evidence::default())
+        RuntimeRecord::new(NAME, &evidence, Vec::new())
+            .filter(|_| target.is_repeated || evidence != Evidence::default())
     }
 
     fn explain(&self, facts: &mut Facts) {
@@ -85,7 +105,8 @@ fn signal_for(python: &Surveyor, frame: &python::Frame) -> Option<u8> {
 fn has_own_interrupt(python: &Surveyor) -> Option<bool> {
     let heap = &python.heap;
     // `asyncio.run` installs a partial of its runner's method.
-    let is_runners = |handler| heap.referents(handler).filter_map(|it| heap.receiver(it)).any(|it| heap.is_named(it, "Runner"));
+    let is_runners =
+        |handler| heap.referents(handler).filter_map(|it| heap.receiver(it)).any(|it| heap.is_named(it, "Runner"));
     Some(python.signal_handlers()?.iter().any(|&(signal, handler)| signal == SIGINT && !is_runners(handler)))
 }
 
@@ -108,7 +129,8 @@ fn explain_native(actor: &mut Actor, first_interrupted: usize) {
     let may_hold_lock = inside > 0 && !WITHOUT_LOCKS.iter().any(|part| call.contains(part));
     // The C library's own locks record no owner.
     let is_ownerless = |wait: &&mut facts::Wait| wait.nature == Nature::Lock && wait.parties.is_empty();
-    if let Some(wait) = actor.wait.as_mut().filter(is_ownerless).filter(|_| may_hold_lock && is_libcs(&actor.frames[0])) {
+    if let Some(wait) = actor.wait.as_mut().filter(is_ownerless).filter(|_| may_hold_lock && is_libcs(&actor.frames[0]))
+    {
         (wait.parties, wait.is_inferred) = (vec![Party::Thread(actor.thread.tid)], true);
     }
     let signal = actor.thread.signal;

@@ -127,7 +127,8 @@ impl Reader<'_> {
         // After a reset the count starts again, and what is older is not shown any more.
         let wanted = count.min(length).min(MOST_ENTRIES);
         let wrapped = wanted.saturating_sub(next);
-        let read = |first: u64, count: u64| self.memory.bytes(start.wrapping_add(first * size), (count * size) as usize);
+        let read =
+            |first: u64, count: u64| self.memory.bytes(start.wrapping_add(first * size), (count * size) as usize);
         let bytes = [read(length - wrapped, wrapped)?, read(next - (wanted - wrapped), wanted - wrapped)?].concat();
         let raw: Vec<_> = bytes.chunks_exact(size as usize).collect();
         let epoch = &header[recorder::RESET_EPOCH..][..self.layout.epoch];
@@ -187,8 +188,11 @@ impl Reader<'_> {
 
     fn tensors(&self, bytes: &[u8]) -> Option<Vec<Tensor>> {
         let has_inputs = word(bytes, entry::INPUT_DIMS + 8) as u32 > 0;
-        let (dimensions, types) =
-            if has_inputs { (entry::INPUT_DIMS, entry::INPUT_DTYPES) } else { (entry::OUTPUT_DIMS, entry::OUTPUT_DTYPES) };
+        let (dimensions, types) = if has_inputs {
+            (entry::INPUT_DIMS, entry::INPUT_DTYPES)
+        } else {
+            (entry::OUTPUT_DIMS, entry::OUTPUT_DTYPES)
+        };
         let dimensions = self.numbers(&bytes[dimensions..], MOST_TENSORS)?;
         let types = self.memory.bytes(word(bytes, types), dimensions.len())?;
         let mut sizes = self.numbers(&bytes[entry::SIZES..], MOST_TENSORS * MOST_DIMENSIONS)?.into_iter();

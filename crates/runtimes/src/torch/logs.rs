@@ -57,7 +57,11 @@ struct Rank<'a> {
 }
 
 pub fn shape_of(collective: &str) -> Shape {
-    if collective.starts_with("broadcast") || collective.starts_with("scatter") { Shape::Handout } else { Shape::Collective }
+    if collective.starts_with("broadcast") || collective.starts_with("scatter") {
+        Shape::Handout
+    } else {
+        Shape::Collective
+    }
 }
 
 impl Translator {
@@ -67,7 +71,9 @@ impl Translator {
         let mut records = process.records.iter().filter(|record| &*record.runtime == RUNTIME);
         let Some(last) = records.next_back() else { return Known::default() };
         let Ok(evidence) = last.data::<Evidence>() else {
-            family.notices.push("what the snapshot holds of PyTorch is damaged, so ranks are judged by their stacks".into());
+            family
+                .notices
+                .push("what the snapshot holds of PyTorch is damaged, so ranks are judged by their stacks".into());
             return Known::default();
         };
         (family.job, family.is_job_local, family.has_joined) = (evidence.job, evidence.is_local, evidence.has_joined);
@@ -126,15 +132,18 @@ impl Translator {
             log.called_in_watch = log.called_in_watch.saturating_add(called);
             log.usual_pause_ms = log.usual_pause_ms.max(ring.usual_pause_ms);
 
-            let open: Vec<_> = ring.entries.iter().filter(|it| matches!(it.state, State::Pending | State::Failed)).collect();
-            let are_one_batch =
-                |a: &&Entry, b: &&Entry| (&a.group, a.collectives, a.transfers) == (&b.group, b.collectives, b.transfers);
+            let open: Vec<_> =
+                ring.entries.iter().filter(|it| matches!(it.state, State::Pending | State::Failed)).collect();
+            let are_one_batch = |a: &&Entry, b: &&Entry| {
+                (&a.group, a.collectives, a.transfers) == (&b.group, b.collectives, b.transfers)
+            };
             for batch in open.chunk_by(are_one_batch) {
                 let operation = Operation { has_lasted, ..self.operation(rank, batch) };
                 pending.push((batch[0].created_ms, Rc::new(operation)));
             }
             self.add_reached(&mut log, rank, ring);
-            if let Some(last) = ring.entries.last().filter(|it| it.state == State::Retired && !rank.process.was_read()) {
+            if let Some(last) = ring.entries.last().filter(|it| it.state == State::Retired && !rank.process.was_read())
+            {
                 let operation = self.operation(rank, &[last]);
                 self.unconfirmed.push((self.processes - 1, operation));
             }
@@ -196,7 +205,8 @@ impl Translator {
         }
         let is_alone = batch.iter().filter(|entry| !closes_batch(&entry.name)).count() == 1;
         let has_equal_inputs = EQUAL_INPUTS.iter().any(|part| name.contains(part)) && !name.contains("sparse");
-        let elements = |(kind, sizes): &(String, Vec<i64>)| (kind.clone(), sizes.iter().fold(1, |n: i64, &it| n.wrapping_mul(it)));
+        let elements =
+            |(kind, sizes): &(String, Vec<i64>)| (kind.clone(), sizes.iter().fold(1, |n: i64, &it| n.wrapping_mul(it)));
         let signature = || FxBuildHasher.hash_one(first.tensors.iter().map(elements).collect::<Vec<_>>());
         let age_ms = rank.process.taken_at_ms.checked_sub(first.created_ms);
         let latest_ms = first.timeout_ms.saturating_add(LONGEST_SHUTDOWN_MS);
@@ -205,7 +215,8 @@ impl Translator {
             group: Some(group.clone()),
             sequence: Some(if is_transfer { first.transfers } else { first.collectives }),
             sizes: sizes(first).filter(|_| is_alone).map(|text| self.name(&text)),
-            signature: (is_alone && (has_equal_inputs || &*name == "reduce") && !first.tensors.is_empty()).then(signature),
+            signature: (is_alone && (has_equal_inputs || &*name == "reduce") && !first.tensors.is_empty())
+                .then(signature),
             frames: first.stack.and_then(|at| rank.stacks.get(at)).cloned().unwrap_or_default(),
             age_ms: if rank.process.was_read() { age_ms.or(Some(0)) } else { age_ms.filter(|&age| age <= latest_ms) },
             is_queued: is_queued(&first.name),
@@ -223,7 +234,8 @@ impl Translator {
         let mut least = FxHashMap::<_, (u64, FxHashSet<(u64, Name)>)>::default();
         let logs = families.iter().filter_map(|family| family.log.as_ref()).filter(|_| !self.unconfirmed.is_empty());
         for reached in logs.flat_map(|log| &log.reached) {
-            let (called, last) = least.entry(key(&reached.group, &reached.backend)).or_insert((u64::MAX, Default::default()));
+            let (called, last) =
+                least.entry(key(&reached.group, &reached.backend)).or_insert((u64::MAX, Default::default()));
             *called = reached.called.min(*called);
             last.extend(reached.history.last().cloned());
         }
@@ -233,7 +245,10 @@ impl Translator {
             let is_contradicted = (*called < number && operation.shape == Shape::Collective)
                 || last.iter().any(|(other, name)| *other == number && *name != operation.name);
             if let Some(log) = families[at].log.as_mut().filter(|log| is_contradicted && log.pending.is_empty()) {
-                log.reached.iter_mut().filter(|it| it.group == *group).for_each(|it| it.history.retain(|it| it.0 != number));
+                log.reached
+                    .iter_mut()
+                    .filter(|it| it.group == *group)
+                    .for_each(|it| it.history.retain(|it| it.0 != number));
                 log.pending.push(Rc::new(operation));
             }
         }

@@ -48,15 +48,16 @@ fn rank_in_group(python: &Surveyor, group: u64, size: u32) -> Option<u32> {
 fn rank_in_excepthook(python: &Surveyor) -> Option<u32> {
     let heap = &python.heap;
     let hook = heap.get(python.sys?, "excepthook").filter(|&hook| heap.is_named(hook, "function"))?;
-    heap.items(heap.pointer(hook, heap.layout.function_closure)?)?.into_iter().find_map(|cell| {
-        heap.string(heap.through_cell(cell)?)?.strip_prefix("[rank")?.strip_suffix(']')?.parse().ok()
-    })
+    heap.items(heap.pointer(hook, heap.layout.function_closure)?)?
+        .into_iter()
+        .find_map(|cell| heap.string(heap.through_cell(cell)?)?.strip_prefix("[rank")?.strip_suffix(']')?.parse().ok())
 }
 
 /// All but the Flight Recorder.
 pub fn read(python: &Surveyor) -> Evidence {
     let groups = groups(python).unwrap_or_default();
-    let call = |(thread, frames): (&python::Seen, _)| Some(arguments(python, thread.tid, python_call(frames)?, &groups));
+    let call =
+        |(thread, frames): (&python::Seen, _)| Some(arguments(python, thread.tid, python_call(frames)?, &groups));
     Evidence {
         calls: python.stacks().filter_map(call).collect(),
         has_joined: groups.iter().any(|(_, group)| group.is_world),
@@ -99,7 +100,9 @@ fn groups(python: &Surveyor) -> Option<Vec<(u64, Group)>> {
     let group = |(object, ranks): (u64, u64)| {
         let members = match object == world {
             true => Members::all(u32::try_from(heap.body(ranks, 0)?).ok()?),
-            false => heap.entries(ranks)?.into_iter().map(|(rank, _)| heap.number::<u32>(rank)).collect::<Option<_>>()?,
+            false => {
+                heap.entries(ranks)?.into_iter().map(|(rank, _)| heap.number::<u32>(rank)).collect::<Option<_>>()?
+            }
         };
         let name = heap.string(*names.get(&object)?)?.to_string();
         Some((object, Group { name, members, is_world: object == world }))
@@ -115,11 +118,16 @@ fn arguments(python: &Surveyor, tid: u32, call: &Frame, groups: &[(u64, Group)])
         groups.iter().find(|(object, group)| if is_default { group.is_world } else { *object == given })
     });
     let in_group = |name| group?.1.members.get(number(name)?);
-    let ranks = || -> Option<_> { heap.items(heap.variable(call, "ranks")?)?.into_iter().map(|rank| heap.number::<u32>(rank)).collect() };
+    let ranks = || -> Option<_> {
+        heap.items(heap.variable(call, "ranks")?)?.into_iter().map(|rank| heap.number::<u32>(rank)).collect()
+    };
     let members = ranks().map(|mut ranks: Vec<u32>| {
         ranks.sort_unstable();
         ranks.into_iter().collect()
     });
-    let peer = ["src", "dst"].into_iter().find_map(number).or_else(|| ["group_src", "group_dst"].into_iter().find_map(in_group));
+    let peer = ["src", "dst"]
+        .into_iter()
+        .find_map(number)
+        .or_else(|| ["group_src", "group_dst"].into_iter().find_map(in_group));
     Arguments { tid, group: group.map(|(_, group)| group.name.clone()), members, peer }
 }

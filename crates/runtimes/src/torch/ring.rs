@@ -137,23 +137,25 @@ mod tests {
 
     /// A name, the two counts, whether it has ended, and the second in which it was called.
     fn ring(entries: &[(&'static str, u64, u64, bool, u64)]) -> Ring {
-        let head = |(id, &(name, collectives, transfers, has_ended, second)): (usize, &(&'static str, _, _, _, u64))| Head {
-            id: id as u64,
-            name: name.into(),
-            is_transfer: name.contains(' '),
-            is_retired: has_ended,
-            is_completed: has_ended,
-            created_ns: second * 1_000_000_000,
-            collectives,
-            transfers,
-            ..Head::default()
-        };
+        let head =
+            |(id, &(name, collectives, transfers, has_ended, second)): (usize, &(&'static str, _, _, _, u64))| Head {
+                id: id as u64,
+                name: name.into(),
+                is_transfer: name.contains(' '),
+                is_retired: has_ended,
+                is_completed: has_ended,
+                created_ns: second * 1_000_000_000,
+                collectives,
+                transfers,
+                ..Head::default()
+            };
         summarise(&entries.iter().enumerate().map(head).collect::<Vec<_>>(), |_, _, _| {})
     }
 
     #[test]
     fn the_parts_of_a_batch_end_with_it() {
-        let batch = |number, has_ended| [("nccl:send 0->1", 0, number, false, 0), ("nccl:coalesced", 0, number, has_ended, 0)];
+        let batch =
+            |number, has_ended| [("nccl:send 0->1", 0, number, false, 0), ("nccl:coalesced", 0, number, has_ended, 0)];
         assert_eq!(ring(&batch(1, true)).oldest_pending, None);
         assert_eq!(ring(&[batch(1, true), batch(2, false)].concat()).oldest_pending, Some(2));
     }

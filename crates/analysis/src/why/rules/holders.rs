@@ -50,7 +50,10 @@ fn only_dumped<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
 fn busy<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
     (case.node.activity == Activity::Working).then_some(())?;
     let frames = case.actor.frames;
-    let innermost = frames.iter().position(|it| it.is_managed() && !it.inlined).or_else(|| frames.iter().position(|frame| !frame.inlined));
+    let innermost = frames
+        .iter()
+        .position(|it| it.is_managed() && !it.inlined)
+        .or_else(|| frames.iter().position(|frame| !frame.inlined));
     let steady = case.node.summary.map_or(0, |summary| summary.motion.steady_frames);
     let stays = steady.saturating_add(innermost.unwrap_or(0) + 1) >= frames.len();
     when(case, true, Ruling::Finds(if stays { Verdict::Unknown } else { Verdict::Progressing }, Cause::Busy))

@@ -15,7 +15,7 @@ pub const RULES: &[Rule] = &[
     ("routine-lacks-owner", lacks_owner),
     ("routine-holds-up", holds_up),
     ("routine-stranded", stranded),
-    ("job-moves", job_moves),
+    ("routine-beside-work", job_moves),
     ("routine-not-done", not_done),
     ("routine-not-read", not_read),
     ("routine-cannot-hand-over", cannot_hand_over),
@@ -61,7 +61,8 @@ fn holds_up<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
 fn stranded<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
     // A parent waits for a server's end, too.
     let is_own = |waiter: &Node| waiter.need.as_ref().is_some_and(|need| !need.is_by_process);
-    let (is_awaited, moves) = (case.demand > Some(Urgency::Work) && case.waiters().any(is_own), case.all.is_anything_moving);
+    let (is_awaited, moves) =
+        (case.demand > Some(Urgency::Work) && case.waiters().any(is_own), case.all.is_anything_moving);
     let cause = if is_trapped(case) { Cause::Trapped } else { Cause::Unwakeable };
     let ruling = match nature(case)? {
         // To wait for what never comes, and then to end, is also how a program rests until it is killed.

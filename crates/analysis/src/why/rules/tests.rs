@@ -297,7 +297,63 @@ fn cases() -> Vec<(&'static str, Verdict, Job)> {
         ("seen-once", Unknown, job([main().does(Unwatched)])),
         ("unread-waits", Unknown, Job { edit: Some(|facts| facts.unread.push((0, "fibres"))), ..job([main()]) }),
     ];
-    cases.into_iter().chain(trouble_cases()).collect()
+    cases.into_iter().chain(trouble_cases()).chain(managed_cases()).collect()
+}
+
+/// Of Go's goroutines and Java's threads.
+fn managed_cases() -> Vec<(&'static str, Verdict, Job)> {
+    let as_routine = |sketch: Sketch, has_stayed| {
+        sketch.actor(move |it| {
+            it.kind = Kind::Routine { noun: "fibre", id: it.thread.tid.into(), has_stayed: Some(has_stayed) }
+        })
+    };
+    let waiting = |sketch: Sketch, nature, reach| {
+        sketch.actor(move |it| it.wait = Some(Wait { reach, ..Wait::new(nature, "test", []) }))
+    };
+    let routine = |sketch, nature, reach| waiting(as_routine(sketch, true), nature, reach);
+    let trapped = |sketch: Sketch, trap| sketch.actor(move |it| it.trouble_mut().trap = Some(trap));
+    let unreleased = |nature| trapped(routine(other(), nature, Reach::Anyone), Trap::NobodyReleases);
+    let serving = |sketch| job([main().listens(), sketch]);
+    let working = |sketch| job([main().does(Working), sketch]);
+    let holding = |holder| job([main().waits(Nature::Lock, &[Party::Actor(1)]), holder]);
+    vec![
+        ("routine-lacks-owner", Stuck, serving(unreleased(Nature::Lock))),
+        ("routine-lacks-owner", Unknown, working(unreleased(Nature::Lock))),
+        ("routine-lacks-owner", Unknown, serving(routine(other(), Nature::Lock, Reach::Anyone))),
+        ("routine-holds-up", Stuck, holding(routine(other(), Nature::Input, Reach::Anyone))),
+        ("routine-holds-up", Unknown, holding(as_routine(other().sleeps(3000), true))),
+        ("routine-holds-up", Unknown, holding(as_routine(other(), false))),
+        ("routine-stranded", Stuck, serving(routine(other(), Nature::Completion, Reach::Nobody))),
+        ("routine-stranded", Progressing, working(routine(other(), Nature::Completion, Reach::Nobody))),
+        ("routine-stranded", Stuck, beside_work(routine(main(), Nature::Completion, Reach::Nobody))),
+        ("routine-stranded", Unknown, job([routine(main(), Nature::Signal, Reach::Nobody), other().listens()])),
+        ("routine-stranded", Idle, serving(routine(other(), Nature::Input, Reach::Nobody))),
+        ("routine-beside-work", Progressing, working(routine(other(), Nature::Handover, Reach::Anyone))),
+        ("routine-not-done", Unknown, serving(unreleased(Nature::Completion))),
+        ("routine-not-read", Unknown, serving(as_routine(other().posed(Pose::Other), true))),
+        ("routine-cannot-hand-over", Unknown, serving(routine(other(), Nature::Handover, Reach::Anyone))),
+        ("routine-asks", Unknown, job([as_routine(main(), true).actor(|it| it.asks_server = true)])),
+        ("routine-awaited", Unknown, job([routine(main(), Nature::Input, Reach::Anyone)])),
+        ("routine-awaited", Unknown, job([as_routine(main().sleeps(100), false)])),
+        ("routine-rests", Idle, job([routine(main(), Nature::Input, Reach::Anyone), other().listens()])),
+        ("safepoint-delayed", Stuck, job([trapped(main().does(Working), Trap::DelaysSafepoint)])),
+        (
+            "result-not-coming",
+            Unknown,
+            job([waiting(main(), Nature::Completion, Reach::Few), other().does(Polling)]).with_few(),
+        ),
+        (
+            "all-wait-for-work",
+            Idle,
+            job([waiting(main(), Nature::Completion, Reach::Few), other().listens()]).with_few(),
+        ),
+    ]
+}
+
+impl Job {
+    fn with_few(self) -> Self {
+        Self { edit: Some(|facts| facts.families[0].few = vec![0, 1]), ..self }
+    }
 }
 
 /// The rule that gave the verdict, and those that found a root harmless.

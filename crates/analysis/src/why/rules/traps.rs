@@ -54,5 +54,9 @@ fn delays_safepoint<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
 fn out_of_reach<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
     let wait = case.actor.wait.as_ref().filter(|wait| wait.reach == Reach::Few && case.node.is_unwakeable)?;
     let is_for_work = matches!(wait.nature, Nature::Signal | Nature::Input) || case.actor.is_runtimes();
-    Some(if case.holds_up_lead || case.is_needed_now() || !is_for_work { stuck(Cause::Unwakeable) } else { Ruling::Harmless })
+    Some(if case.holds_up_lead || case.is_needed_now() || !is_for_work {
+        stuck(Cause::Unwakeable)
+    } else {
+        Ruling::Harmless
+    })
 }

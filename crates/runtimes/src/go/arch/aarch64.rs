@@ -17,7 +17,11 @@ pub const PUSHED_BY_CALL: u64 = 0;
 /// A frame keeps the link register in its lowest word. An injected call has the interrupted one's above it.
 pub fn caller(at: Position, size: u64, is_injected: bool, stack: &dyn Memory) -> Option<Position> {
     let (pc, sp) = (if size > 0 { stack.u64(at.sp)? } else { at.link }, at.sp.checked_add(size)?);
-    Some(if is_injected { Position { pc, sp: sp.checked_add(16)?, link: stack.u64(sp)? } } else { Position { pc, sp, link: 0 } })
+    Some(if is_injected {
+        Position { pc, sp: sp.checked_add(16)?, link: stack.u64(sp)? }
+    } else {
+        Position { pc, sp, link: 0 }
+    })
 }
 
 pub fn variables(sp: u64, size: u64) -> Variables {
@@ -59,7 +63,9 @@ impl Word {
         match () {
             _ if self.is(0xfc00_0000, 0x9400_0000) => Flow::Call(Value::constant(relative(0, 26))),
             _ if self.is(0xfc00_0000, 0x1400_0000) => Flow::Jump(Value::constant(relative(0, 26))),
-            _ if self.is(0xff00_0010, 0x5400_0000) || self.is(0x7e00_0000, 0x3400_0000) => Flow::Branch(relative(5, 19)),
+            _ if self.is(0xff00_0010, 0x5400_0000) || self.is(0x7e00_0000, 0x3400_0000) => {
+                Flow::Branch(relative(5, 19))
+            }
             _ if self.is(0x7e00_0000, 0x3600_0000) => Flow::Branch(relative(5, 14)),
             _ if self.is(0xffff_fc1f, 0xd63f_0000) => Flow::Call(self.source(5)),
             _ if self.is(0xffff_fc1f, 0xd61f_0000) => Flow::Jump(self.source(5)),
@@ -80,14 +86,19 @@ impl Word {
         let (base, first) = (self.register(5), if mode == 1 { 0 } else { offset });
         let one = |(index, &low): (usize, &u32)| {
             let slot = Address::from(base, first.wrapping_add(8 * index as u64));
-            if self.bits(22, 1) == 1 { self.set(low, Value::Load(slot)) } else { Some(Effect::Store(slot, self.source(low))) }
+            if self.bits(22, 1) == 1 {
+                self.set(low, Value::Load(slot))
+            } else {
+                Some(Effect::Store(slot, self.source(low)))
+            }
         };
         let moved = (mode & 1 == 1).then_some(Effect::Set(base, Value::Sum(Address::from(base, offset))));
         Some(registers.iter().enumerate().filter_map(one).chain(moved).collect())
     }
 
     fn page(self, pc: u64) -> Option<u64> {
-        self.is(0x9f00_0000, 0x9000_0000).then(|| (pc & !0xfff).wrapping_add((self.signed(5, 19) << 2 | self.bits(29, 2)) << 12))
+        self.is(0x9f00_0000, 0x9000_0000)
+            .then(|| (pc & !0xfff).wrapping_add((self.signed(5, 19) << 2 | self.bits(29, 2)) << 12))
     }
 
     fn effects(self, pc: u64) -> Vec<Effect> {

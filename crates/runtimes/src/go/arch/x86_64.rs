@@ -73,10 +73,16 @@ pub fn decode(code: &[u8], pc: u64) -> Instruction {
             let mut factory = InstructionInfoFactory::new();
             let info = factory.info(&it);
             let registers = info.used_registers().iter().filter(|used| is_written(used.access()));
-            let stored = info.used_memory().iter().filter(|used| is_written(used.access())).map(|it| it.memory_size().size());
-            let slot = |at| Effect::Store(Address { offset: address.offset.wrapping_add(at as u64), ..address }, Value::Unknown);
+            let stored =
+                info.used_memory().iter().filter(|used| is_written(used.access())).map(|it| it.memory_size().size());
+            let slot = |at| {
+                Effect::Store(Address { offset: address.offset.wrapping_add(at as u64), ..address }, Value::Unknown)
+            };
             let slots = (0..stored.max().unwrap_or(0)).step_by(8).map(slot);
-            registers.filter_map(|used| Some(Effect::Set(number(used.register())?, Value::Unknown))).chain(slots).collect()
+            registers
+                .filter_map(|used| Some(Effect::Set(number(used.register())?, Value::Unknown)))
+                .chain(slots)
+                .collect()
         }
     };
     let mentions = it.is_ip_rel_memory_operand().then_some(address.offset);

@@ -70,7 +70,8 @@ impl<'a> Visitor<'a> for Builder<'_, 'a> {
     }
 
     fn visit_seq<A: SeqAccess<'a>>(self, mut items: A) -> Result<u32, A::Error> {
-        let places = std::iter::from_fn(|| items.next_element_seed(Builder(self.0)).transpose()).collect::<Result<_, _>>()?;
+        let places =
+            std::iter::from_fn(|| items.next_element_seed(Builder(self.0)).transpose()).collect::<Result<_, _>>()?;
         self.add(Value::List(places))
     }
 

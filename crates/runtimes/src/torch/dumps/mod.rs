@@ -65,13 +65,16 @@ impl Reader {
         let tree = if is_pickle { pickle::parse(bytes)? } else { json::parse(as_text(bytes))? };
         let root = tree.root();
         let (config, entries) = (root.get("pg_config"), root.get("entries"));
-        let version = root.get("version").and_then(name).filter(|_| config.or(entries).is_some()).ok_or(Error::Foreign)?;
+        let version =
+            root.get("version").and_then(name).filter(|_| config.or(entries).is_some()).ok_or(Error::Foreign)?;
         if !matches!(version.split('.').next(), Some("1" | "2")) {
             return Err(Error::Newer(version.into()));
         }
         let rank = rank_in(file_name).ok_or(Error::NoRank)?;
         let entries: Vec<_> = match entries {
-            Some(list) if list.is_list() => list.items().skip(list.items().len().saturating_sub(MOST_ENTRIES)).collect(),
+            Some(list) if list.is_list() => {
+                list.items().skip(list.items().len().saturating_sub(MOST_ENTRIES)).collect()
+            }
             Some(_) => return Err(Error::Corrupt("its entries are no list".into())),
             None if is_pickle => return Err(Error::NoEntries),
             // JSON leaves out an empty list.

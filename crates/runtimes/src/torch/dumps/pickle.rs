@@ -115,23 +115,25 @@ impl<'a> Machine<'a> {
                 };
                 return self.fill(items, matches!(code, b's' | b'u'));
             }
-            b'N' => Value::Nothing,                                        // NONE
-            0x88 | 0x89 => Value::Integer((code == 0x88).into()),          // NEWTRUE, NEWFALSE
-            b'K' => Value::Integer(self.unsigned(1)? as i64),              // BININT1
-            b'M' => Value::Integer(self.unsigned(2)? as i64),              // BININT2
-            b'J' => signed(self.take(4)?),                                 // BININT
-            0x8a => signed(self.counted(1)?),                              // LONG1
-            0x8b => signed(self.counted(4)?),                              // LONG4
-            b'G' => self.take(8).map(|_| Value::Nothing)?,                 // BINFLOAT
-            0x8c | b'U' | b'C' => self.text(1)?,                           // SHORT_BINUNICODE, -STRING, -BYTES
-            b'X' | b'T' | b'B' => self.text(4)?,                           // BINUNICODE, -STRING, -BYTES
-            0x8d | 0x8e | 0x96 => self.text(8)?,                           // BINUNICODE8, BINBYTES8, BYTEARRAY8
-            b']' | b')' | 0x8f => Value::List(Vec::new()),                 // EMPTY_LIST, -TUPLE, -SET
-            b'}' => Value::Dictionary(Vec::new()),                         // EMPTY_DICT
-            b't' | b'l' | 0x91 => Value::List(self.marked()?),             // TUPLE, LIST, FROZENSET
-            0x85..=0x87 => Value::List(self.last((code - 0x84).into())?),  // TUPLE1 to TUPLE3
+            b'N' => Value::Nothing,                                       // NONE
+            0x88 | 0x89 => Value::Integer((code == 0x88).into()),         // NEWTRUE, NEWFALSE
+            b'K' => Value::Integer(self.unsigned(1)? as i64),             // BININT1
+            b'M' => Value::Integer(self.unsigned(2)? as i64),             // BININT2
+            b'J' => signed(self.take(4)?),                                // BININT
+            0x8a => signed(self.counted(1)?),                             // LONG1
+            0x8b => signed(self.counted(4)?),                             // LONG4
+            b'G' => self.take(8).map(|_| Value::Nothing)?,                // BINFLOAT
+            0x8c | b'U' | b'C' => self.text(1)?,                          // SHORT_BINUNICODE, -STRING, -BYTES
+            b'X' | b'T' | b'B' => self.text(4)?,                          // BINUNICODE, -STRING, -BYTES
+            0x8d | 0x8e | 0x96 => self.text(8)?,                          // BINUNICODE8, BINBYTES8, BYTEARRAY8
+            b']' | b')' | 0x8f => Value::List(Vec::new()),                // EMPTY_LIST, -TUPLE, -SET
+            b'}' => Value::Dictionary(Vec::new()),                        // EMPTY_DICT
+            b't' | b'l' | 0x91 => Value::List(self.marked()?),            // TUPLE, LIST, FROZENSET
+            0x85..=0x87 => Value::List(self.last((code - 0x84).into())?), // TUPLE1 to TUPLE3
             // GLOBAL, STACK_GLOBAL, REDUCE, BUILD, INST, OBJ, NEWOBJ, NEWOBJ_EX, EXT1 to EXT4, and persistent ids.
-            b'c' | 0x93 | b'R' | b'b' | b'i' | b'o' | 0x81 | 0x92 | 0x82..=0x84 | b'P' | b'Q' => return Err(Error::Code),
+            b'c' | 0x93 | b'R' | b'b' | b'i' | b'o' | 0x81 | 0x92 | 0x82..=0x84 | b'P' | b'Q' => {
+                return Err(Error::Code);
+            }
             _ => return Err(Error::Corrupt(format!("the byte {code:#04x} is no instruction of a dump"))),
         };
         self.stack.push(self.tree.add(value).ok_or(TOO_MANY_VALUES)?);

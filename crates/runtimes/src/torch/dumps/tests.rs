@@ -32,7 +32,9 @@ fn pickled(value: &Value) -> Vec<u8> {
             },
             Value::String(string) => text(string),
             Value::Array(items) => filled(b"](", items.iter().map(write).collect(), b"e"),
-            Value::Object(pairs) => filled(b"}(", pairs.iter().flat_map(|(key, it)| [text(key), write(it)]).collect(), b"u"),
+            Value::Object(pairs) => {
+                filled(b"}(", pairs.iter().flat_map(|(key, it)| [text(key), write(it)]).collect(), b"u")
+            }
         }
     }
     [b"\x80\x02", &write(value)[..], b"."].concat()
@@ -47,7 +49,10 @@ fn a_pickle_and_json_as_anyone_saves_it_give_the_same_rank() {
     let rank = read(&pickled(&dump())).unwrap();
     assert_eq!((rank.rank, rank.world_size, rank.threads[0].frames[0].line), (Some(3), Some(4), Some(7)));
     let ring = &rank.records[0].data::<Evidence>().unwrap().rings[0];
-    assert_eq!((ring.count, ring.oldest_pending, &ring.entries[1].tensors), (2, Some(1), &vec![("Float".into(), vec![4, 2])]));
+    assert_eq!(
+        (ring.count, ring.oldest_pending, &ring.entries[1].tensors),
+        (2, Some(1), &vec![("Float".into(), vec![4, 2])])
+    );
     let from_windows = format!("\u{feff}\r\n{:#}\r\n", dump()).replace('\n', "\r\n");
     for text in [dump().to_string(), from_windows] {
         assert!(may_be_one(text.as_bytes()));
@@ -111,7 +116,9 @@ fn values() -> impl Strategy<Value = Value> {
 
 fn is_equal(node: Node, value: &Value) -> bool {
     match value {
-        Value::Array(items) => node.items().len() == items.len() && node.items().zip(items).all(|(a, b)| is_equal(a, b)),
+        Value::Array(items) => {
+            node.items().len() == items.len() && node.items().zip(items).all(|(a, b)| is_equal(a, b))
+        }
         Value::Object(pairs) => pairs.iter().all(|(key, value)| node.get(key).is_some_and(|it| is_equal(it, value))),
         _ => (node.integer(), node.text()) == (value.as_i64(), value.as_str()),
     }

@@ -22,8 +22,13 @@ fn recorder(layout: Layout, count: u64, pending: u64) -> Vec<u8> {
         let start = FIRST_ENTRY + (id % ROOM) as usize * size;
         put(start, &id.to_le_bytes());
         let fields = start + layout.epoch;
-        for (offset, text) in [(entry::PG_NAME, "0"), (entry::PG_DESCRIPTION, ""), (entry::PROFILING_NAME, "nccl:all_reduce")] {
-            put(fields + offset, &[START + (fields + offset + 16) as u64, text.len() as u64].map(u64::to_le_bytes).concat());
+        for (offset, text) in
+            [(entry::PG_NAME, "0"), (entry::PG_DESCRIPTION, ""), (entry::PROFILING_NAME, "nccl:all_reduce")]
+        {
+            put(
+                fields + offset,
+                &[START + (fields + offset + 16) as u64, text.len() as u64].map(u64::to_le_bytes).concat(),
+            );
             put(fields + offset + 16, text.as_bytes());
         }
         put(fields + entry::COLLECTIVE_SEQ_ID, &(id + 1).to_le_bytes());
