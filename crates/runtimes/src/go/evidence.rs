@@ -93,8 +93,10 @@ pub struct Hold {
 pub struct Stranded {
     pub id: u64,
     /// Others like it that can reach them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub wakers: Vec<u64>,
     /// Its code comes back to the same wait.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_in_loop: bool,
     /// It waits for a value, or has calls to make afterwards.
     pub has_purpose: bool,

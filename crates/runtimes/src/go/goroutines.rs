@@ -19,7 +19,7 @@ use super::program::{Program, words};
 use crate::runtime::Target;
 
 /// A snapshot has one line for their evidence.
-pub const MOST: usize = 400_000;
+pub const MOST: usize = 200_000;
 const MOST_EVER: u64 = 8 << 20;
 /// Neighbours share pages, and a short batch leaves each little time to move.
 const BATCH: usize = 256;

@@ -107,7 +107,8 @@ fn with_wait(sketch: Sketch, nature: Nature, edit: fn(&mut Wait)) -> Sketch {
 }
 
 fn task(tid: u32, is_main: bool) -> Sketch {
-    thread(1, tid).actor(move |it| it.kind = Kind::Task { scheduler: "loop", name: "t", is_main, has_stayed: true })
+    let kind = Kind::Task { scheduler: "loop", name: "t", has_stayed: true };
+    thread(1, tid).actor(move |it| (it.kind, it.is_lead) = (kind, is_main))
 }
 
 /// The main thread has asked a server that is outside the job.
@@ -188,7 +189,8 @@ fn cases() -> Vec<(&'static str, Verdict, Job)> {
     let usually_pausing = || rank(0, 2).logs(Log { usual_pause_ms: 2500, ..log(4, true) });
     let task = |facts: &mut facts::Facts| {
         facts.actors.push(facts::Actor {
-            kind: Kind::Task { scheduler: "loop", name: "t", is_main: false, has_stayed: false },
+            kind: Kind::Task { scheduler: "loop", name: "t", has_stayed: false },
+            is_lead: false,
             ..facts.actors[0].clone()
         });
     };
