@@ -31,6 +31,8 @@ const FIRST_PID_NAMESPACE: &str = "pid:[4026531836]";
 const SPARE_DESCRIPTORS: usize = 48;
 /// The ledger pays for dropped samples a few periods late.
 const MOST_IN_KERNEL: usize = 8;
+/// From one check to the next.
+const MOST_MISSED: u32 = 3;
 
 pub struct ByPerf {
     sampling: Sampling,
@@ -52,6 +54,12 @@ pub struct ByPerf {
     unsampled_ns: u64,
     /// The Python threads that are on a processor, where samples in the kernel are dropped and wall time counts.
     timed: FxHashSet<u32>,
+    /// There were some when this round began.
+    was_timed: bool,
+    /// The waits that were missed between the last two checks.
+    missed_before: u32,
+    /// Ticks may be slept through.
+    is_sparing: bool,
     vigil: Option<Vigil>,
 }
 
@@ -77,6 +85,9 @@ impl ByPerf {
             samples: 0,
             unsampled_ns: 0,
             timed: FxHashSet::default(),
+            was_timed: false,
+            missed_before: 0,
+            is_sparing: false,
             vigil: None,
         };
         source.hint_at_pythons(watched);
@@ -143,11 +154,13 @@ impl ByPerf {
         }
     }
 
-    /// Arranges to be woken when a thread blocks, if the job is small and there are descriptors to spare.
-    pub fn keep_vigil(&mut self, watched: &mut Watched) {
+    /// Sleeps through ticks from now on, where something else wakes us in time to look at each wait.
+    pub fn spare_wakeups(&mut self, watched: &mut Watched) {
+        self.is_sparing = true;
         let tids = Vec::from_iter(watched.threads.keys().copied());
         let needed = descriptors::needed() + (tids.len() + 1) * self.sampling.processors() + SPARE_DESCRIPTORS;
-        let vigil = (2 * needed < descriptors::limit()).then(|| Vigil::new(&tids, watched.period_ns)).flatten();
+        let is_possible = self.sees_kernel() && 2 * needed < descriptors::limit();
+        let vigil = is_possible.then(|| Vigil::new(&tids, watched.period_ns)).flatten();
         // A thread that started meanwhile might not ring.
         let threads_of = |&pid: &u32| Dir::of(pid).and_then(|dir| dir.numbers_in("task")).unwrap_or_default();
         self.vigil = vigil.filter(|_| watched.processes.keys().flat_map(threads_of).all(|tid| tids.contains(&tid)));
@@ -183,10 +196,11 @@ impl ByPerf {
                 None => self.sampling.rings().filter(|_| has_python).collect(),
             };
             let timeout = at_most.min(LONGEST_VIGIL).min(until_overdue).min(self.sampling.patience());
-            // Samples are to be read at once, and their timers followed.
-            return vigil.sleep(&others, timeout, has_python && self.copies.is_none());
+            return vigil.sleep(&others, timeout);
         }
-        let timeout = to_tick.min(LONGEST_SLEEP).min(until_overdue);
+        let skips_tick = self.is_woken_by_samples(watched) && !self.timed.is_empty() && watched.has_seen_all_waits();
+        let to_look = if skips_tick { at_most } else { to_tick };
+        let timeout = to_look.min(LONGEST_SLEEP).min(until_overdue);
         match &self.copies {
             // Waiting on the rings costs more than sleeping, and is needed only if they fill fast.
             Some(copies) if copies.drained < QUIET_BYTES && timeout <= self.sampling.patience() => {
@@ -200,8 +214,14 @@ impl ByPerf {
     }
 
     /// Whether a thread that has blocked is to be looked at before a tick has passed, since we may sleep through that.
-    pub fn looks_early(&self) -> bool {
-        self.vigil.as_ref().is_some_and(Vigil::is_listening)
+    pub fn looks_early(&self, watched: &Watched) -> bool {
+        self.vigil.as_ref().is_some_and(Vigil::is_listening) || self.is_woken_by_samples(watched)
+    }
+
+    /// A timed thread wakes us once in each period, with its sample or for want of it. That does for the tick, unless
+    /// waits are so short that they come and go in between.
+    fn is_woken_by_samples(&self, watched: &Watched) -> bool {
+        self.is_sparing && self.was_timed && self.missed_before.max(watched.missed_waits) < MOST_MISSED
     }
 
     /// Takes in every record up to `horizon_ns`. Each processor has its own ring, so later ones may be out of order.
@@ -210,6 +230,7 @@ impl ByPerf {
         let has_moved = |&mut (pid, layout): &mut _| living(pid).is_none_or(|stat| stat.layout != layout);
         let moved: Vec<_> = self.before_exec.extract_if(.., has_moved).collect();
         let mut pending = std::mem::take(&mut self.pending);
+        self.was_timed = !self.timed.is_empty();
         self.sampling.drain(|cpu, kind, misc, body| {
             let Some(stamp) = self.format.stamp(kind, body) else { return };
             pending.extend(self.format.parse(stamp, kind, misc, body).map(|event| (cpu, stamp, event)));
@@ -232,6 +253,7 @@ impl ByPerf {
         self.hint_at_pythons(watched);
         if horizon_ns >= self.next_check_ns {
             self.next_check_ns = horizon_ns + CHECK_NS;
+            self.missed_before = std::mem::take(&mut watched.missed_waits);
             self.copies.iter_mut().for_each(|copies| copies.drop_stale(horizon_ns));
             if std::mem::take(&mut self.has_lost_records) {
                 recover(watched);

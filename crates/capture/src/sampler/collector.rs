@@ -64,7 +64,7 @@ impl Collector {
                 Source::Polling(source) => source.collect(&mut self.watched, now_ns),
             }
             if self.watched.wall {
-                let looks_early = matches!(&self.source, Source::Perf(source) if source.looks_early());
+                let looks_early = matches!(&self.source, Source::Perf(source) if source.looks_early(&self.watched));
                 self.watched.count_waits(now_ns, !self.is_congested(), looks_early);
             }
             let is_last = is_last || now_ns == self.deadline_ns || self.watched.processes.is_empty();

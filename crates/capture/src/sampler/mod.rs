@@ -343,7 +343,7 @@ fn choose(watched: &mut Watched, options: Options, may_pause: bool) -> Result<(S
             Some(Ok(mut source)) => {
                 // A watch is too short for the saving to matter.
                 if options.wall && may_pause {
-                    source.keep_vigil(watched);
+                    source.spare_wakeups(watched);
                 }
                 if !source.sees_kernel() && !options.wall {
                     watched

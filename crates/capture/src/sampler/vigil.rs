@@ -27,17 +27,11 @@ impl Vigil {
         now() >= self.pace.deaf_until_ns
     }
 
-    /// Until a thread blocks or the job changes, one of `others` wakes us, or the time is up. With `any_switch`, also
-    /// until a thread takes or leaves a processor.
-    pub fn sleep(&mut self, others: &[BorrowedFd], timeout: Duration, any_switch: bool) {
-        let deadline_ns = now().saturating_add(timeout.as_nanos() as u64);
-        loop {
-            let left = Duration::from_nanos(deadline_ns.saturating_sub(now()));
-            sys::perf::wait(self.bell.rings().chain(others.iter().copied()), left);
-            let Some(is_news) = self.bell.answer() else { return };
-            if !self.pace.allows_ring(now()) || is_news || any_switch || left.is_zero() {
-                return;
-            }
+    /// Until the bell rings, one of `others` wakes us, or the time is up.
+    pub fn sleep(&mut self, others: &[BorrowedFd], timeout: Duration) {
+        sys::perf::wait(self.bell.rings().chain(others.iter().copied()), timeout);
+        if self.bell.answer() {
+            self.pace.note_ring(now());
         }
     }
 }
@@ -52,7 +46,7 @@ struct Pace {
 }
 
 impl Pace {
-    fn allows_ring(&mut self, now_ns: u64) -> bool {
+    fn note_ring(&mut self, now_ns: u64) {
         if now_ns >= self.since_ns + COUNTED_NS {
             self.deaf_ns = if self.rings > self.most_rings { self.deaf_ns } else { 0 };
             (self.rings, self.since_ns) = (0, now_ns);
@@ -62,7 +56,6 @@ impl Pace {
             self.deaf_ns = (2 * self.deaf_ns).clamp(DEAF_NS[0], DEAF_NS[1]);
             self.deaf_until_ns = now_ns + self.deaf_ns;
         }
-        self.rings <= self.most_rings
     }
 }
 
@@ -75,8 +68,8 @@ mod tests {
         let answered = |interval_ms: usize| {
             let mut pace = Pace { most_rings: 50, ..Pace::default() };
             let times = (0..60_000).step_by(interval_ms).map(|ms| ms * 1_000_000);
-            times.filter(|&now_ns| now_ns >= pace.deaf_until_ns && pace.allows_ring(now_ns)).count()
+            times.filter_map(|now_ns| (now_ns >= pace.deaf_until_ns).then(|| pace.note_ring(now_ns))).count()
         };
-        assert_eq!([answered(20), answered(1)], [3000, 7 * 50]);
+        assert_eq!([answered(20), answered(1)], [3000, 7 * 51]);
     }
 }

@@ -36,6 +36,8 @@ pub struct Watched {
     pub events: Vec<Event>,
     /// Has every blocked thread whose wait is not known, or is for a lock. Thousands of others may only sleep on.
     pub unsettled: FxHashSet<u32>,
+    /// How many waits lasted to a tick and ended unseen, since this was last emptied.
+    pub missed_waits: u32,
     next_count_ns: u64,
     explainer: Explainer,
 }
@@ -49,6 +51,7 @@ impl Watched {
             threads: FxHashMap::default(),
             events: Vec::new(),
             unsettled: FxHashSet::default(),
+            missed_waits: 0,
             next_count_ns: 0,
             explainer: Explainer::new(),
         }
@@ -267,6 +270,8 @@ impl Watched {
         thread.ledger.advance(time_ns);
         self.unsettled.extend((state == State::Blocked).then_some(tid));
         let has_woken = std::mem::replace(&mut thread.ledger.state, state) == State::Blocked && state != State::Blocked;
+        let was_missed = has_woken && !thread.is_wait_known && thread.ledger.blocked > 0;
+        self.missed_waits = self.missed_waits.saturating_add(was_missed.into());
         if let Some(process) = self.processes.get_mut(&thread.pid) {
             process.recent.retain(|recent| recent.0 != tid);
             if has_woken {

@@ -1,4 +1,4 @@
-//! Wakes a sampler when one of its threads blocks, so that it need not look at every tick.
+//! Wakes a sampler when a thread leaves its processor or the job changes, so that it need not look at every tick.
 //!
 //! Each record costs the thread an interrupt. The rings are tiny and a full one takes no more, so a bell that nobody
 //! answers falls silent by itself.
@@ -6,7 +6,7 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
-use perf_event_open_sys::bindings::{self, perf_event_attr};
+use perf_event_open_sys::bindings;
 use perf_event_open_sys::ioctls;
 
 use super::event::{open, software_event};
@@ -23,11 +23,11 @@ pub struct Doorbell {
 }
 
 impl Doorbell {
-    /// For these threads and all that they start. The calling thread must outlive it.
+    /// For these threads and all that they start. The calling thread must outlive it, and may sample the kernel.
     pub fn new(tids: &[u32]) -> io::Result<Self> {
         let mut bell = Self { rings: Vec::new(), events: Vec::new() };
         for cpu in crate::cpu::online() {
-            let mut own = idle_event();
+            let mut own = software_event(bindings::PERF_COUNT_SW_DUMMY);
             own.set_disabled(1);
             own.set_watermark(1);
             own.wakeup_watermark = 1;
@@ -35,9 +35,11 @@ impl Doorbell {
             let ring = Ring::new(&event, RING_BYTES)?;
             bell.rings.push((cpu, event, ring));
         }
-        let mut attributes = idle_event();
+        // Records of switches need no privilege, but come on the way in too. On a processor that it shares with the
+        // thread, the sampler would ring the bell each time that it went to sleep.
+        let mut attributes = software_event(bindings::PERF_COUNT_SW_CONTEXT_SWITCHES);
+        attributes.sample_period = 1;
         attributes.set_inherit(1);
-        attributes.set_context_switch(1);
         attributes.set_task(1);
         attributes.set_comm(1);
         attributes.set_mmap(1);
@@ -54,23 +56,10 @@ impl Doorbell {
         self.rings.iter().map(|(_, event, _)| event.as_fd())
     }
 
-    /// Nothing if it has not rung. Otherwise, whether more has happened than threads taking turns on the processors.
-    pub fn answer(&mut self) -> Option<bool> {
-        let mut is_news = None;
-        for (_, _, ring) in &mut self.rings {
-            ring.drain(|kind, misc, _| {
-                let has = |bit: u32| u32::from(misc) & bit != 0;
-                let blocks =
-                    has(bindings::PERF_RECORD_MISC_SWITCH_OUT) && !has(bindings::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT);
-                *is_news.get_or_insert(false) |= blocks || kind != bindings::PERF_RECORD_SWITCH;
-            });
-        }
-        is_news
+    /// Whether it has rung since the last call.
+    pub fn answer(&mut self) -> bool {
+        let mut has_rung = false;
+        self.rings.iter_mut().for_each(|(_, _, ring)| ring.drain(|_, _, _| has_rung = true));
+        has_rung
     }
-}
-
-fn idle_event() -> perf_event_attr {
-    let mut attributes = software_event(bindings::PERF_COUNT_SW_DUMMY);
-    attributes.set_exclude_kernel(1);
-    attributes
 }
