@@ -24,6 +24,8 @@ pub struct Seen {
 #[derive(Clone, Default)]
 struct Runner {
     was_meeting: bool,
+    /// It was seen to come to this meeting. Otherwise it may have passed unseen, and `worked` is of an earlier step.
+    has_come: bool,
     /// The ticks since it left the last meeting, but for those in the queue for a processor.
     worked: f64,
     /// Since others began to wait for it: its ticks, how many of them it worked, and how much more than those others.
@@ -60,11 +62,17 @@ impl Seen {
             let pairs = || stacks.iter().zip(&runners);
             // The last to come may pass through unseen, so the first to leave tells that the meeting is over.
             let is_over = is_gathering && pairs().any(|(stack, runner)| runner.was_meeting && !meets(stack));
-            is_gathering =
-                is_gathering && !is_over || pairs().any(|(stack, runner)| !runner.was_meeting && meets(stack));
+            let comes = |(stack, runner): &(&Option<StackId>, &Runner)| !runner.was_meeting && meets(stack);
             let waiting = stacks.iter().filter(|stack| meets(stack)).count() as f64;
-            let usual =
-                pairs().filter(|(stack, _)| meets(stack)).map(|(_, it)| it.worked).sum::<f64>() / waiting.max(1.0);
+            // Those with little work may leave and come back between two samples.
+            is_gathering = is_gathering && !is_over || pairs().any(|it| comes(&it)) || waiting == members - 1.0;
+            let mean_work = |only_seen: bool| {
+                let counts = |it: &(_, &Runner)| meets(it.0) && (!only_seen || it.1.has_come || comes(it));
+                let (sum, count) =
+                    pairs().filter(counts).fold((0.0, 0.0), |all, it| (all.0 + it.1.worked, all.1 + 1.0));
+                (count > 0.0).then(|| sum / count)
+            };
+            let usual = mean_work(true).or_else(|| mean_work(false)).unwrap_or(0.0);
             if waiting == members {
                 all_in += 1.0;
             } else {
@@ -79,6 +87,7 @@ impl Seen {
                 if (is_over || runner.was_meeting) && !is_meeting {
                     runner.worked = 0.0;
                 }
+                runner.has_come = is_meeting && (!runner.was_meeting || runner.has_come && !is_over);
                 runner.was_meeting = is_meeting;
                 let Some(stack) = stack.filter(|_| !is_meeting) else { continue };
                 let work = if cast.state(stack) == State::Queued { 0.0 } else { 1.0 };

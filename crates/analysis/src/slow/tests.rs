@@ -155,6 +155,23 @@ fn a_straggler_may_change_from_step_to_step() {
 }
 
 #[test]
+fn a_changing_straggler_is_counted_where_the_others_pass_unseen() {
+    let twice = "long 9, s;meet;parked 1, long 9, s;meet;parked 1";
+    let rest = |ticks| format!("s;meet;parked {ticks}");
+    let cycles =
+        [format!("{twice}, {}", rest(40)), format!("{0}, {twice}, {0}", rest(20)), format!("{}, {twice}", rest(40))];
+    let first = Scene::ranks(&cycles.each_ref().map(|it| &**it)).slowness().bottlenecks.remove(0);
+    assert!(matches!(first.cause, Cause::ChangingRank { .. }) && first.share > 0.8, "{first:?}");
+}
+
+#[test]
+fn a_rank_that_leaves_a_slow_collective_first_is_no_straggler() {
+    let later = "s;meet;parked 4, train 4, s;meet;parked 4";
+    let verdict = Scene::ranks(&["train 4, s;meet;parked 8", later, later]).verdict();
+    assert!(!verdict.contains("Straggler"), "{verdict}");
+}
+
+#[test]
 fn ranks_that_take_turns_on_too_few_processors_only_compute() {
     let early = "train 5, s;meet;parked 5";
     let scene = Scene::ranks(&[early, early, "train;queued 5, train 5"]).gauge(processors(2, 2, 1.5));
