@@ -87,6 +87,11 @@ impl Step {
         !matches!(self, Self::SignalReturn | Self::Planted)
     }
 
+    /// Go starts each goroutine with a return address that looks as if a call had left it.
+    pub fn follows_call(&self) -> bool {
+        self.is_returned_to() && !matches!(self, Self::Runtime(RuntimeFrame::Outermost))
+    }
+
     /// The caller, as far as tables alone tell.
     pub fn caller(&self, registers: &Registers, stack: &dyn Memory) -> Result<(Registers, FoundBy), Stop> {
         let sp = registers.sp().ok_or(Stop::NoRegisters)?;

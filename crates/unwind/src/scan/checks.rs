@@ -106,7 +106,7 @@ impl<'a> Search<'a> {
             // The pointer may have changed since the call.
             Some(Callee::Indirect(Some(entry))) => (entry, Evidence::Open),
             Some(Callee::Indirect(None)) => return Evidence::Open,
-            None if learnt.steps.at(self.code, return_address, true).is_returned_to() => return Evidence::Against,
+            None if learnt.steps.at(self.code, return_address, true).follows_call() => return Evidence::Against,
             None => return Evidence::Open,
         };
         match (learnt.path(self.code, entry, pc), depth.map(|depth| depth as i64)) {

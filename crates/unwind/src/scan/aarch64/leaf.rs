@@ -7,12 +7,14 @@ use model::FoundBy;
 
 use super::frames::{above_record, is_consistent, leave};
 use crate::abi::{PC, WORD};
-use crate::arch::{Call, Kept, Path};
+use crate::arch::{Call, Callee, Kept, Path};
 use crate::registers::Registers;
 use crate::scan::checks::{Caller, Evidence, LARGEST_FRAME, Learnt, Search};
 use crate::step::Step;
 
 const MOST_RETURN_ADDRESSES: usize = 64;
+/// A frame may hold a few stale ones. Past more, a gap could stand for many frames.
+const MOST_BEFORE_GAP: usize = 4;
 /// Where to look for a function that was called through a pointer: in the frames of those that it called before, and in
 /// its callers' frames and the thread's record, which may hold that pointer.
 const CLUES_BELOW: u64 = 512;
@@ -48,7 +50,12 @@ pub fn caller(search: &mut Search, learnt: &mut Learnt, leaf: u64, below: &Regis
         let Some(address) = search.address_at(slot) else { continue };
         let entry = match learnt.callee(search.code, address) {
             Some(callee) => callee.entry(),
-            None if matches!(*learnt.steps.at(search.code, address, true), Step::SignalReturn) => None,
+            // A handler's, or a goroutine's first. Any pointer to a function looks like the root of a coroutine.
+            None if !learnt.steps.at(search.code, address, true).follows_call()
+                && !search.is_planted(learnt, address) =>
+            {
+                None
+            }
             None => continue,
         };
         tries += 1;
@@ -56,7 +63,9 @@ pub fn caller(search: &mut Search, learnt: &mut Learnt, leaf: u64, below: &Regis
         let fits = entry.map(|entry| suspect.fits(entry)).filter(|fits| !fits.is_empty() || suspect.is_direct());
         let fits = fits.unwrap_or_else(|| suspect.unnamed());
         let Some(first) = fits.iter().rev().max_by_key(|fit| fit.merit) else { continue };
-        if best.as_ref().is_none_or(|best| best.0 < first.merit) {
+        if first.merit == Merit::Gap && tries > MOST_BEFORE_GAP {
+            break;
+        } else if best.as_ref().is_none_or(|best| best.0 < first.merit) {
             let rivals: Vec<_> = fits.iter().filter(|fit| fit.merit == first.merit).collect();
             best = Some((first.merit, suspect.conclude(first, &rivals)));
         }
@@ -83,7 +92,7 @@ struct Suspect<'a, 'b> {
 impl Suspect<'_, '_> {
     /// Whether the call before it is sure to have gone where it now leads.
     fn is_direct(&mut self) -> bool {
-        matches!(self.learnt.callee(self.search.code, self.address), Some(crate::arch::Callee::Direct(_)))
+        matches!(self.learnt.callee(self.search.code, self.address), Some(Callee::Direct(_)))
     }
 
     fn fits(&mut self, entry: u64) -> Vec<Fit> {
