@@ -65,8 +65,14 @@ impl<'g> Caller<'g, '_> {
         };
         // Ranks may come to their first meeting by any way.
         let ways = if matches!(roll.operation.shape, Shape::Setup { .. }) { 1 } else { 3 };
-        for way in 0..ways {
-            let parties = group_by(entered.iter().cloned(), |(rank, own)| match way {
+        // Native frames of two builds, as for two architectures, differ even in the same place. Their roots do too.
+        let build = |rank: &Rank| {
+            let frames = node(rank).actor.frames;
+            frames.last().filter(|_| !frames.iter().any(Frame::is_python)).map(|root| root.offset)
+        };
+        let comparable = |way| group_by(entered.iter().cloned(), |(rank, _)| (way == 1).then(|| build(rank)));
+        for (way, ranks) in (0..ways).flat_map(|way| comparable(way).into_iter().map(move |ranks| (way, ranks))) {
+            let parties = group_by(ranks, |(rank, own)| match way {
                 0 => FxBuildHasher.hash_one(&own.name),
                 1 => callers(node(rank)),
                 _ => FxBuildHasher.hash_one(node(rank).actor.thread.python.as_ref().map(|python| &python.counters)),

@@ -164,6 +164,24 @@ fn two_jobs_under_one_parent_stay_two() {
     assert_blames(both, Verdict::Stuck, 2, Standing::Absent);
 }
 
+#[test]
+fn a_rank_is_not_blamed_for_its_architecture() {
+    let standings_with = |root_of_last: u64| {
+        let sketch = |number| {
+            let (caller, root) = if number == 3 { (0x844, root_of_last) } else { (0x1180, 0x1060) };
+            let frames = [0x500, caller, root].map(|at| model::Frame::native("job".into(), at, model::FoundBy::Cfi));
+            let barrier = Operation::new("MPI_Barrier", Shape::Collective);
+            rank(number, 4).edited(|it| it.frames = frames.into()).calls(barrier)
+        };
+        job((0..4).map(sketch)).diagnose(|diagnosis| {
+            let meetings = diagnosis.graph.nodes.iter().filter_map(|node| node.part.as_ref()?.meeting.as_ref());
+            meetings.filter_map(|meeting| meeting.standing_of(3)).collect::<Vec<_>>()
+        })
+    };
+    assert!(standings_with(0x1060).contains(&Standing::OtherCall));
+    assert!(!standings_with(0x730).contains(&Standing::OtherCall));
+}
+
 fn shapes() -> impl Strategy<Value = [u32; 3]> {
     (2..5u32, 1..4u32, 1..4u32).prop_map(Into::into)
 }
