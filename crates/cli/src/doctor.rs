@@ -52,6 +52,16 @@ fn require(condition: bool, otherwise: impl Into<String>) -> Result<(), String> 
     condition.then_some(()).ok_or_else(|| otherwise.into())
 }
 
+/// A thread has none while it runs, as it does for a moment after a pause.
+fn has_wait_channel(pid: u32) -> bool {
+    let is_named = || Dir::of(pid).and_then(|dir| dir.wait_channel()).is_ok_and(|name| name.len() > 1);
+    (0..100).any(|_| {
+        let is_asleep = Dir::of(pid).and_then(|dir| dir.stat()).is_ok_and(|stat| stat.state == 'S');
+        std::thread::sleep(Duration::from_millis(if is_asleep { 0 } else { 10 }));
+        is_asleep && is_named()
+    })
+}
+
 fn checks(pid: u32) -> Vec<Check> {
     const AS_ROOT: &str = "Run with sudo, or with CAP_SYS_PTRACE (docker run --cap-add SYS_PTRACE).";
     let is_capable = host::has_capability(host::CAP_SYS_PTRACE);
@@ -119,6 +129,12 @@ fn checks(pid: u32) -> Vec<Check> {
             Dir::of(pid).and_then(|dir| dir.kernel_stack()),
             "shown for sleeping threads",
             "Only the innermost kernel function is shown. Run as root (CAP_SYS_ADMIN).",
+        ),
+        check(
+            "wait channels",
+            require(has_wait_channel(pid), "this kernel gives none"),
+            "the kernel function that a thread sleeps in",
+            "Named pipes are not followed, nor timed waits that were once stopped. Run as root, or on Linux 5.16 or later.",
         ),
         check(
             "debug files",

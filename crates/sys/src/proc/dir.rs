@@ -124,9 +124,11 @@ impl Dir {
         self.first_page("stack")
     }
 
-    /// The one kernel function that anyone who may read the thread is told.
+    /// The one kernel function that anyone who may read the thread is told. Before Linux 5.16, x86-64 tells it only if
+    /// the kernel has frame pointers, and else gives `0`. Root then takes it from the kernel's stack.
     pub fn wait_channel(&self) -> io::Result<String> {
-        self.first_page("wchan")
+        let innermost = || Some(self.kernel_stack().ok()?.split_once("] ")?.1.split_once('+')?.0.into());
+        self.first_page("wchan").map(|name| if name == "0" { innermost().unwrap_or(name) } else { name })
     }
 
     /// The sockets of the process's network namespace.
