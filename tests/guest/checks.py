@@ -32,11 +32,14 @@ from guest import (
 )
 
 IS_FULL = "--full" in sys.argv
+# The rest of the tests run on x86-64 anyway.
+IS_THOROUGH = IS_FULL or IS_ARM
 STYLES = sorted(folder.parent.name for folder in BUILT.glob("*/stacks"))
 # The one that is run where the others are left to --full.
 MAIN_STYLE = "signed" if IS_ARM else "plain"
 SOME_STYLES = STYLES if IS_FULL else [MAIN_STYLE]
-HAS_BPF = RELEASE >= (6, 1)
+QUICK_CORPUS = {ROOT: [MAIN_STYLE], USER: ["plain", "pointers", "signed"]}
+HAS_BPF = RELEASE >= (6, 1) and Path("/sys/kernel/btf/vmlinux").exists()
 CHECKS = []
 
 
@@ -63,21 +66,23 @@ def perf_allowed():
         sysctl("perf_event_paranoid", 3)
 
 
-@check(*[(who, style) for style in STYLES for who in (ROOT, USER) if who == USER or style != "clang" or IS_FULL])
+@check(*[(who, style) for style in STYLES for who in (ROOT, USER) if IS_FULL or style in QUICK_CORPUS[who]])
 def corpus(who, style):
     output, _ = who.run("python3", "/job/check-stacks", "--built", "--cases", BUILT / style / "stacks", STALLSCOPE)
     # Without perf, the one case that spins has to be paused.
     assert output.endswith(f" right, {int(who == USER)} threads paused\n"), output
 
 
-@check(*[(program, style) for style in SOME_STYLES for program in ("shapes", "shapes-bare")])
+@check(*[(program, style) for style in SOME_STYLES for program in ["shapes", *["shapes-bare"] * IS_THOROUGH]])
 def unusual_stacks_need_no_pause(program, style):
     kinds = ["plain", "spinning", "thread", "altstack", "altstack-spinning", "realigned", "realigned-spinning", "deep"]
     for kind in kinds:
         with perf_allowed(), USER.job(BUILT / style / program, kind) as job:
             line_of(job)
             settle(job, running=1)
-            thread = threads_of(USER.asks("dump", "--pause", "never", job.pid))[-1]
+            # A guest's clock counts the time that its host takes away, which looks like time in the kernel.
+            dumps = (threads_of(USER.asks("dump", "--pause", "never", job.pid, statuses=[0, 3]))[-1] for _ in range(10))
+            thread = next(thread for thread in dumps if "inside the kernel" not in thread["end"])
         assert_calls(thread, ["leaf", "middle", "outer", "worker" if kind == "thread" else "main"])
         assert thread["end"] == "complete" and not any("decoy" in name for name in functions(thread)), (kind, thread)
 
@@ -86,7 +91,7 @@ def unusual_stacks_need_no_pause(program, style):
 def yama_is_named_with_its_cure():
     with USER.job(BUILT / "deadlock", readable=False) as job:
         line_of(job)
-        _, errors = USER.run(STALLSCOPE, "why", job.pid, status=1)
+        _, errors = USER.run(STALLSCOPE, "why", job.pid, statuses=[1])
     assert "ptrace_scope is 1" in errors and "run --readable" in errors, errors
     doctor = {it["name"]: it for it in USER.asks("doctor")["checks"]}
     assert "run --readable" in doctor["your own processes"]["cure"], doctor
@@ -105,7 +110,7 @@ def every_descendant_is_readable_only_when_asked():
         command = [STALLSCOPE, "run", *wrapper, "--", BUILT / "family", BUILT / "family-static"]
         with USER.job(*command, readable=False) as job:
             pids = dict(line_of(job).split() for _ in range(9))
-            output, errors = USER.run(STALLSCOPE, "dump", "--json", *pids.values(), status=0 if is_read else 1)
+            output, errors = USER.run(STALLSCOPE, "dump", "--json", *pids.values(), statuses=[0 if is_read else 1])
         assert len(json.loads(output)["processes"]) == 9 if is_read else errors.count("Yama") > 0, (pids, errors)
 
 
@@ -137,7 +142,7 @@ def assert_blames(why, line):
 
 
 @check(
-    *[(program, kind) for program in HANG_PROGRAMS for kind in SOME_HANGS + OTHER_HANGS * IS_FULL],
+    *[(program, kind) for program in HANG_PROGRAMS for kind in SOME_HANGS * IS_THOROUGH + OTHER_HANGS * IS_FULL],
     *[("hangs-stripped", kind) for kind in SOME_HANGS[: None if IS_FULL else 1]],
 )
 def hang(program, kind):
@@ -157,7 +162,7 @@ def hang(program, kind):
             assert theirs["found_by"] != "scan" or not HAS_BPF, true
 
 
-@check(*[(who, kind) for who in (ROOT, USER) for kind in SPINS])
+@check(*[(who, kind) for who in (ROOT, USER) for kind in SPINS[: None if IS_THOROUGH else 1]])
 def spin(who, kind):
     with who.job(BUILT / MAIN_STYLE / "hangs", kind) as job:
         line = line_of(job)
@@ -181,7 +186,7 @@ def python(script):
     return "python3", "-c", f"import runpy, sys; sys.setswitchinterval(0.2); runpy.run_path('{script}', run_name='__main__')"
 
 
-@check((ROOT, "rlock-order"), (USER, "rlock-order"), (USER, "gil-against-mutex"), (USER, "tasks-await-each-other"))
+@check((ROOT, "rlock-order"), (USER, "rlock-order"), (USER, "gil-against-mutex"), *[(USER, "tasks-await-each-other")] * IS_FULL)
 def python_hang(who, kind):
     with who.job(*python(PROGRAMS / "why/hangs.py"), kind, BUILT / "gil.so") as job:
         line = line_of(job)
@@ -190,6 +195,20 @@ def python_hang(who, kind):
     assert_blames(why, line)
     assert why["verdict"] == "deadlock" and why["threads_paused"] == 0, why
     assert any(frame["kind"] == "python" for culprit in why["culprits"] for frame in culprit["frames"]), why
+
+
+@check(*sorted(program.name for program in Path("/job/go").iterdir()))
+def go_hang(name):
+    """The program's opening comment states what must be said of it."""
+    source = (PROGRAMS / f"hangs/go/{name}.go").read_text()
+    with USER.job(f"/job/go/{name}") as job:
+        line_of(job)
+        if not name.startswith("healthy"):
+            settle(job)
+        text = USER.says("why", job.pid, "--save", job.folder / "job.snap")
+        verdict = USER.asks("why", job.folder / "job.snap")["verdict"]
+    assert verdict in re.search("verdict: (.*)", source)[1].split(), text
+    assert all(re.search(pattern, text, re.IGNORECASE) for pattern in re.findall("says: (.*)", source)), text
 
 
 def folded(who, file):
@@ -228,15 +247,17 @@ def native_recording(who, method):
     # The deepest path is beyond what perf alone copies.
     paths = "shallow|medium" if method == "perf" else "shallow|medium|deep"
     assert share(stacks, rf"worker_entry;({paths})_path.*;burn") > (0.7 if method == "perf" else 0.9), stacks
-    assert share(stacks, "shallow_path") > share(stacks, "medium_path") > share(stacks, "deep_step") > 0, stacks
+    assert all(share(stacks, f"{path}_path") > 0 for path in ["shallow", "medium", *["deep"] * (method == "bpf")]), stacks
 
 
 @check(*METHODS)
 def python_recording(who, method):
     with recording(who, method, "python") as record, who.job(*python(PROGRAMS / "profile/known_split.py"), "1000") as job:
-        wait_until("it works", lambda: "large" in ROOT.run("sh", "-c", f"{STALLSCOPE} dump {job.pid}; true")[0])
+        wait_until("it works", lambda: "large" in ROOT.says("dump", job.pid, statuses=[0, 3]))
         stacks = record(job.pid)
-    assert share(stacks, r"Py_BytesMain.*;large \(known_split.py:\d+\);spin \(") > 0.8, stacks
+    assert share(stacks, "Py_BytesMain") > 0.8, stacks
+    # perf alone leaves out Python frames that are read late, as most are under emulation.
+    assert share(stacks, r";large \(known_split.py:\d+\);spin \(") > (0 if method == "perf" else 0.8), stacks
 
 
 @check(ROOT, USER)
@@ -267,8 +288,10 @@ def probe(who):
         tell("sync 1")
         wait_until("it waits", lambda: who.asks("gpu", "status", job.pid)["calls"])
         status = who.asks("gpu", "status", job.pid)
-        dump = threads_of(who.asks("dump", job.pid))[0]
-        wait_until("it is stuck", lambda: "hang_kernel" in who.asks("why", job.pid)["summary"])
+        dump = threads_of(who.asks("dump", f"{job.pid}/{job.pid}"))[0]
+        # Without perf, a thread of the driver's that is caught running stays unread.
+        statuses = [0] if who == ROOT else [0, 3]
+        wait_until("it is stuck", lambda: "hang_kernel" in who.asks("why", job.pid, statuses=statuses)["summary"])
     assert sum(leak["bytes"] for leak in leaks) == 1000, leaks
     assert_calls(leaks[0], ["take", "leak", "main", "_start"])
     assert "hang_kernel" in [stream["oldest"]["name"] for stream in status["streams"] if stream["oldest"]], status

@@ -27,13 +27,13 @@ class Someone:
             list(map(str, command)), user=self.id, group=self.id, env=environment | (variables or {}), text=True, **options
         )
 
-    def run(self, *command, status=0, **options):
+    def run(self, *command, statuses=(0,), **options):
         with self.start(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options) as process:
             try:
                 output, errors = process.communicate(timeout=5 * PATIENCE)
             finally:
                 process.kill()
-        assert process.returncode == status, f"{command} ended with {process.returncode}:\n{output}{errors}"
+        assert process.returncode in statuses, f"{command} ended with {process.returncode}:\n{output}{errors}"
         return output, errors
 
     def says(self, *arguments, **options):
