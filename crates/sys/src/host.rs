@@ -1,6 +1,5 @@
 //! Facts about this machine and our own standing on it.
 
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use crate::descriptors::opening;
@@ -11,16 +10,6 @@ pub const CAP_SYS_ADMIN: u32 = 21;
 /// A value under `/proc/sys`, such as `kernel/osrelease`.
 pub fn setting(name: &str) -> Option<String> {
     Some(opening(|| std::fs::read_to_string(format!("/proc/sys/{name}"))).ok()?.trim().into())
-}
-
-/// Whether the kernel is this release of Linux or a later one.
-pub fn is_at_least(major: u32, minor: u32) -> bool {
-    static RELEASE: LazyLock<Option<(u32, u32)>> = LazyLock::new(|| {
-        let release = setting("kernel/osrelease")?;
-        let mut numbers = release.split(|letter: char| !letter.is_ascii_digit()).map(|number| number.parse().ok());
-        Some((numbers.next()??, numbers.next()??))
-    });
-    RELEASE.is_none_or(|release| release >= (major, minor))
 }
 
 /// `kernel.yama.ptrace_scope`, which is as good as 0 where there is no Yama.

@@ -13,6 +13,7 @@ pub mod perf;
 pub mod proc;
 mod pthread_mutex;
 pub mod ptrace;
+mod release;
 mod result;
 pub mod signals;
 mod socket_details;

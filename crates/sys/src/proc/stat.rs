@@ -63,7 +63,7 @@ impl Stat {
 
     /// A thread of the process that the kernel runs, and that has no user stack.
     pub fn is_kernel_worker(&self) -> bool {
-        self.is_worker_on(|(major, minor)| crate::host::is_at_least(major, minor))
+        self.is_worker_on(|(major, minor)| crate::release::is_at_least(major, minor))
     }
 
     fn is_worker_on(&self, is_at_least: impl Fn((u32, u32)) -> bool) -> bool {
