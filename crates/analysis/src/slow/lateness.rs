@@ -66,13 +66,12 @@ impl Seen {
             let waiting = stacks.iter().filter(|stack| meets(stack)).count() as f64;
             // Those with little work may leave and come back between two samples.
             is_gathering = is_gathering && !is_over || pairs().any(|it| comes(&it)) || waiting == members - 1.0;
-            let mean_work = |only_seen: bool| {
-                let counts = |it: &(_, &Runner)| meets(it.0) && (!only_seen || it.1.has_come || comes(it));
-                let (sum, count) =
-                    pairs().filter(counts).fold((0.0, 0.0), |all, it| (all.0 + it.1.worked, all.1 + 1.0));
-                (count > 0.0).then(|| sum / count)
+            let work_of = |(_, runner): (_, &Runner)| runner.worked;
+            let come = || pairs().filter(|it| meets(it.0) && (it.1.has_come || comes(it))).map(work_of);
+            let usual = match come().count() {
+                0 => pairs().filter(|it| meets(it.0)).map(work_of).reduce(f64::min).unwrap_or(0.0),
+                count => come().sum::<f64>() / count as f64,
             };
-            let usual = mean_work(true).or_else(|| mean_work(false)).unwrap_or(0.0);
             if waiting == members {
                 all_in += 1.0;
             } else {
@@ -84,7 +83,8 @@ impl Seen {
                 if is_over || is_meeting || waiting == 0.0 {
                     runner.end_run(&mut seen.late);
                 }
-                if (is_over || runner.was_meeting) && !is_meeting {
+                let has_passed_unseen = is_over && runner.was_meeting && !runner.has_come;
+                if (is_over || runner.was_meeting) && !is_meeting || has_passed_unseen {
                     runner.worked = 0.0;
                 }
                 runner.has_come = is_meeting && (!runner.was_meeting || runner.has_come && !is_over);

@@ -119,7 +119,7 @@ fn foreign_and_newer_files_get_a_clear_error() {
     for (bytes, reason) in [
         (&b"\x89STALREC\x63\0\0\0"[..], "newer than"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\0", "a PNG picture"),
-        (b"\x7fELF\x02\x01\x01\0\0\0", "a program"),
+        (b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0\x03\0", "a program"),
         (b"PERFILE2\x68\0\0", "header is cut short"),
         (b"", "empty"),
     ] {
