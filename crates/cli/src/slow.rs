@@ -87,10 +87,8 @@ impl Sampling {
             let options = sampler::Options { rate, wall: true, duration, method: None, at_exec: false };
             let mut sampler = Sampler::attach_beside(&dumper, &targets, options, Vec::new())?;
             let start = Instant::now();
-            while !signals::asked_to_finish()
-                && !(is_over_now() && start.elapsed() >= SHORTEST)
-                && sampler.step(STEP)?
-            {}
+            let is_done = || signals::asked_to_finish() || (is_over_now() && start.elapsed() >= SHORTEST);
+            while !is_done() && sampler.step(STEP)? {}
             sampler.finish()?;
             // Before the events are closed, which takes a while.
             let _ = sender.send(Ok(std::mem::take(sampler.output())));

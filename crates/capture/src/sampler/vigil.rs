@@ -67,8 +67,14 @@ mod tests {
     fn a_bell_that_keeps_ringing_is_answered_ever_more_rarely() {
         let answered = |interval_ms: usize| {
             let mut pace = Pace { most_rings: 50, ..Pace::default() };
-            let times = (0..60_000).step_by(interval_ms).map(|ms| ms * 1_000_000);
-            times.filter_map(|now_ns| (now_ns >= pace.deaf_until_ns).then(|| pace.note_ring(now_ns))).count()
+            let mut answered = 0;
+            for now_ns in (0..60_000).step_by(interval_ms).map(|ms| ms * 1_000_000) {
+                if now_ns >= pace.deaf_until_ns {
+                    pace.note_ring(now_ns);
+                    answered += 1;
+                }
+            }
+            answered
         };
         assert_eq!([answered(20), answered(1)], [3000, 7 * 51]);
     }
