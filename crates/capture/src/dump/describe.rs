@@ -12,10 +12,13 @@ use super::reading::Reading;
 use super::{calls, futex, gpu_threads, rank};
 use crate::space::AddressSpace;
 
+/// An address, how it was found, and its site.
+type FrameKey = (u64, FoundBy, u32);
+
 /// Names each distinct stack once.
 #[derive(Default)]
 pub struct Stacks {
-    named: FxHashMap<(Vec<(u64, FoundBy, u32)>, StackKey), Stack>,
+    named: FxHashMap<(Vec<FrameKey>, StackKey), Stack>,
 }
 
 impl Stacks {

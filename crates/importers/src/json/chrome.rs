@@ -124,6 +124,6 @@ fn label(track: &Track) -> String {
         (_, Value::String(name)) if number(&track.tid).is_none() => name.clone(),
         (_, Value::String(tid)) => format!("thread {tid}"),
         (_, Value::Null) => "[unnamed thread]".into(),
-        (_, tid) => format!("thread {tid}"),
+        (_, tid) => format!("thread {}", tid.to_string().trim_end_matches(".0")),
     }
 }

@@ -160,7 +160,9 @@ impl Events {
 fn frame(name: &str, category: &str, details: &Details) -> Location {
     if category != "python_function" {
         return match details.filename.as_str() {
-            Some(file) if category == "py-spy" => location(name, Some(file), details.line.as_u64()),
+            Some(file) if category == "py-spy" => {
+                location(name, Some(file), number(&details.line).map(|line| line as u64))
+            }
             _ => Location::labelled(name),
         };
     }

@@ -154,7 +154,8 @@ fn culprits<'a>(narrator: &Narrator<'_, 'a>, finding: &Finding) -> Vec<Culprit<'
     };
     let has_died = finding.cause == Cause::Trapped
         && matches!(node.actor.trouble().trap, Some(Trap::HolderDied | Trap::SleeperDied));
-    let holder = match &has_died.then(|| narrator.deaths(finding)).unwrap_or_default()[..] {
+    let deaths = if has_died { narrator.deaths(finding) } else { Vec::new() };
+    let holder = match &deaths[..] {
         [only] => Some(dead(only.pid, format!("{}, and is the only process known to have died", death(only)))),
         _ => None,
     };

@@ -41,10 +41,10 @@ impl Runtime for CPython {
                 explain(actor, wait);
             } else if let Some(rut) = ruts::find(actor.thread) {
                 actor.trouble_mut().rut = Some(rut);
-            } else if let Some(wait) = &actor.wait {
-                if wait.via == "child" && actor.frames.iter().any(|it| is_function(it, "/subprocess.py", "wait")) {
-                    actor.trouble_mut().cycle_cure = Some(READ_WHILE_WAITING);
-                }
+            } else if actor.wait.as_ref().is_some_and(|wait| wait.via == "child")
+                && actor.frames.iter().any(|it| is_function(it, "/subprocess.py", "wait"))
+            {
+                actor.trouble_mut().cycle_cure = Some(READ_WHILE_WAITING);
             }
         }
         wakers::explain(facts);

@@ -131,8 +131,9 @@ impl<'a> Program<'a> {
 
     /// Whatever among the variables may be a slice of words: where each lies, longest first. Stripping leaves them no names.
     pub fn slices_in(&self, variables: &Range<u64>, longest: u64) -> Vec<Range<u64>> {
-        let is_slice =
-            |it: &&[u64]| it[0] > 1 << 16 && it[0] % 8 == 0 && (1..=it[2]).contains(&it[1]) && it[2] <= longest;
+        let is_slice = |it: &&[u64]| {
+            it[0] > 1 << 16 && it[0].is_multiple_of(8) && (1..=it[2]).contains(&it[1]) && it[2] <= longest
+        };
         let words = words(self.memory, variables.clone());
         let mut slices: Vec<_> =
             words.windows(3).filter(is_slice).map(|it| it[0]..it[0].saturating_add(8 * it[1])).collect();

@@ -216,7 +216,7 @@ impl World<'_> {
             if is_entry && self.program.name_at(word).starts_with("main.") {
                 marking.pending.extend(code.mentions_after(word)?);
             }
-        } else if word % 8 == 0 {
+        } else if word.is_multiple_of(8) {
             let function = |offset: u64| self.memory.u64(word + offset).filter(|it| text.contains(it));
             let is_table = || self.memory.u64(word).is_some_and(|it| (text.end..plain_bss.end).contains(&it));
             let methods = if self.program.release < 10 { 32 } else { 24 };

@@ -72,7 +72,7 @@ fn read_threads(target: &Target, heap: &Heap, process: &mut Process) -> Option<E
 }
 
 /// The subclasses of `Thread`, and theirs.
-fn kinds_of_thread<'a>(heap: &'a Heap) -> impl Iterator<Item = u64> {
+fn kinds_of_thread(heap: &Heap) -> impl Iterator<Item = u64> {
     const MOST: usize = 4096;
     let vm = heap.vm;
     let children = move |class| {

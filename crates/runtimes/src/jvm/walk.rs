@@ -138,7 +138,7 @@ impl Walker<'_> {
     }
 
     fn interpreted(&mut self, at: Position, running_bytecode: Option<u64>) -> Result<(u32, Position), Stop> {
-        (at.fp > at.sp && at.fp % 8 == 0).then_some(()).ok_or(Stop::Unsettled)?;
+        (at.fp > at.sp && at.fp.is_multiple_of(8)).then_some(()).ok_or(Stop::Unsettled)?;
         let (method, saved) = (self.slot(at.fp, METHOD_SLOT)?, self.slot(at.fp, arch::BYTECODE_SLOT)?);
         let caller = Position { sp: self.slot(at.fp, CALLERS_SP_SLOT)?, ..self.below(at.fp.wrapping_add(16))? };
         (caller.sp > at.fp && self.bounds.cache.contains(&caller.pc)).then_some(()).ok_or(Stop::Unsettled)?;
@@ -221,7 +221,7 @@ impl Walker<'_> {
         let bare = arch::without_frame(registers, self.stack).map(|(pc, sp)| Position { pc: pc & ADDRESS, sp, ..at });
         let pushed = self.below(at.sp.wrapping_add(16)).ok();
         let linked = self.below(at.fp.wrapping_add(16)).ok().filter(|_| blob.compiled.is_none() && at.fp >= at.sp);
-        let is_built = blob.complete_at.is_some_and(|start| at.pc >= start) && at.sp % 16 == 0;
+        let is_built = blob.complete_at.is_some_and(|start| at.pc >= start) && at.sp.is_multiple_of(16);
         let ways = match () {
             _ if !is_interrupted => [whole, linked, None, None],
             _ if blob.compiled.is_none() => [whole.filter(|_| is_built), bare, linked, pushed],

@@ -153,7 +153,11 @@ impl<'n, 'd, 'a> Cast<'n, 'd, 'a> {
             columns.evidence.push(self.text(evidence(narrator, id, reasons.get(&id), is_seen)));
             columns.stack.push(self.stack(actor.process, if is_seen { actor.frames } else { &none }));
             columns.call.push(self.stack(actor.process, call.unwrap_or(&none)));
-            let identity = format!("pid {}, thread {}, on {}", actor.process.pid, actor.thread.tid, actor.process.host);
+            let own = match actor.kind {
+                facts::Kind::Routine { noun, id, .. } => format!("{noun} {id}"),
+                _ => format!("thread {}", actor.thread.tid),
+            };
+            let identity = format!("pid {}, {own}, on {}", actor.process.pid, actor.process.host);
             columns.identity.push(self.text(if is_read { identity } else { String::new() }));
             columns.process.push(is_read.then_some(actor.family));
             columns.next.push(node.next.map(|next| self.add(next)));
