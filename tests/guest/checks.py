@@ -39,7 +39,7 @@ STYLES = sorted(folder.parent.name for folder in BUILT.glob("*/stacks"))
 MAIN_STYLE = "signed" if IS_ARM else "plain"
 SOME_STYLES = STYLES if IS_FULL else [MAIN_STYLE]
 QUICK_CORPUS = {ROOT: [MAIN_STYLE], USER: ["plain", "pointers", "signed"]}
-HAS_BPF = RELEASE >= (6, 1) and Path("/sys/kernel/btf/vmlinux").exists()
+HAS_BPF = RELEASE >= (6, 1)
 CHECKS = []
 
 
@@ -129,9 +129,11 @@ def deadlock(who):
 
 
 SOME_HANGS = ["join-under-lock", "stream", "rwlock-readers-wait", "flock", "holder-paused"]
-OTHER_HANGS = """lock-order relock robust inheriting chain holder-exited held-across-fork rwlock-writers-wait
-    lost-signal semaphore posix-lock flock-order shared-mutex full-pipe unclosed-pipe silent-child unix-sockets
-    tcp-sockets stopped-child""".split()
+OTHER_HANGS = [
+    "lock-order", "relock", "robust", "inheriting", "chain", "holder-exited", "held-across-fork", "rwlock-writers-wait",
+    "lost-signal", "semaphore", "posix-lock", "flock-order", "shared-mutex", "full-pipe", "unclosed-pipe",
+    "silent-child", "unix-sockets", "tcp-sockets", "stopped-child",
+]
 SPINS = ["spin", "yield", "spin-lock"]
 HANG_PROGRAMS = [f"{style}/hangs" for style in ([MAIN_STYLE, "clang"] if IS_FULL and IS_ARM else [MAIN_STYLE])]
 
