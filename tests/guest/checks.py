@@ -207,7 +207,7 @@ def go_hang(name):
         line_of(job)
         if not name.startswith("healthy"):
             settle(job)
-        text = USER.says("why", job.pid, "--save", job.folder / "job.snap")
+        text = USER.says("why", job.pid, "--timeout", "5m", "--save", job.folder / "job.snap")
         verdict = USER.asks("why", job.folder / "job.snap")["verdict"]
     assert verdict in re.search("verdict: (.*)", source)[1].split(), text
     assert all(re.search(pattern, text, re.IGNORECASE) for pattern in re.findall("says: (.*)", source)), text
