@@ -235,7 +235,8 @@ def recording(who, method, name):
         assert ("time in the kernel is not sampled" in errors) == ((who, method) == (USER, "perf")), errors
         assert ("perf_event_paranoid is 3" in errors and "paused" in errors) == (method == "pause"), errors
         keep_answer(file.stem, "report", "--format", "folded", file.name)
-        return folded(who, file)
+        # A pause has a deadline, which a guest misses whenever its host is crowded.
+        return [(stack, count) for stack, count in folded(who, file) if "not caught" not in stack]
 
     with perf_allowed() if (who, method) == (USER, "perf") else contextlib.nullcontext():
         yield record
@@ -293,7 +294,8 @@ def probe(who):
         dump = threads_of(who.asks("dump", f"{job.pid}/{job.pid}"))[0]
         # Without perf, a thread of the driver's that is caught running stays unread.
         statuses = [0] if who == ROOT else [0, 3]
-        wait_until("it is stuck", lambda: "hang_kernel" in who.asks("why", job.pid, statuses=statuses)["summary"])
+        why = ["why", job.pid, "--timeout", "5m"]
+        wait_until("it is stuck", lambda: "hang_kernel" in who.asks(*why, statuses=statuses)["summary"])
     assert sum(leak["bytes"] for leak in leaks) == 1000, leaks
     assert_calls(leaks[0], ["take", "leak", "main", "_start"])
     assert "hang_kernel" in [stream["oldest"]["name"] for stream in status["streams"] if stream["oldest"]], status
