@@ -94,7 +94,9 @@ impl LiveProcess<'_> {
                     true => Some(Error::Interrupted),
                     false => (seen.watch.looks < FEWEST_LOOKS).then_some(Error::Unfinished),
                 };
-                let outcome = self.conclude(process, &readings, seen, is_telling || !is_interrupted);
+                // A watch that the deadline has cut short shows no more than one that was interrupted.
+                let is_telling = is_telling || (watched >= duration && !is_interrupted);
+                let outcome = self.conclude(process, &readings, seen, is_telling);
                 if interim.is_some() {
                     self.check_unchanged()?;
                 }

@@ -130,7 +130,7 @@ fn a_cut_core_is_an_error_or_a_marked_part() {
     for length in [3000, 100, 10] {
         assert!(ending(1, &mut cut(length)).1.contains("cut off"));
     }
-    assert!(ending(1, &mut stallscope(&["dump", BINARY])).1.contains("not a core file"));
+    assert!(ending(1, &mut stallscope(&["dump", BINARY])).1.contains("it is a program or a library"));
 }
 
 #[test]

@@ -61,7 +61,12 @@ fn until_hung(mut ask: impl FnMut() -> Value) -> Value {
     std::iter::repeat_with(&mut ask).take(2).find(is_hung).unwrap_or_else(ask)
 }
 
-/// Each watch takes a second, nearly all of it asleep.
+/// Each watch takes a second, nearly all of it asleep. Many that start together would run out of time.
 fn in_parallel<T: Send>(items: impl IntoIterator<Item = T>, check: impl Fn(T) + Sync) {
-    std::thread::scope(|scope| items.into_iter().for_each(|item| drop(scope.spawn(|| check(item)))));
+    const AT_ONCE: usize = 5;
+    let items = std::sync::Mutex::new(Vec::from_iter(items).into_iter());
+    let next = || items.lock().unwrap().next();
+    std::thread::scope(|scope| {
+        (0..AT_ONCE).for_each(|_| drop(scope.spawn(|| std::iter::from_fn(next).for_each(&check))));
+    });
 }
