@@ -109,6 +109,8 @@ impl Reader<'_> {
             }
         }
         let waited = pending.since.0.elapsed();
+        // The sample that would complete a stack is worth more patience: a guest counts time that its host takes away.
+        let most_unsampled_ns = MOST_UNSAMPLED_NS * if pending.outer.0.is_empty() { 1 } else { 10 };
         let reason = match (&pending.event, &*denial) {
             (None, Some(error)) if waited > WAIT_FOR_SLEEP => {
                 self.notice(format!(
@@ -117,7 +119,7 @@ impl Reader<'_> {
                 ));
                 "the thread is running, and perf events cannot be used"
             }
-            (Some(_), _) if now.cpu_ns.saturating_sub(pending.since.1) > MOST_UNSAMPLED_NS => {
+            (Some(_), _) if now.cpu_ns.saturating_sub(pending.since.1) > most_unsampled_ns => {
                 "the thread is running inside the kernel, where only root can sample it"
             }
             (Some(_), _) if waited > WAIT_FOR_PROCESSOR => NO_PROCESSOR,
