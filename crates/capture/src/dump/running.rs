@@ -109,8 +109,9 @@ impl Reader<'_> {
             }
         }
         let waited = pending.since.0.elapsed();
-        // The sample that would complete a stack is worth more patience: a guest counts time that its host takes away.
-        let most_unsampled_ns = MOST_UNSAMPLED_NS * if pending.outer.0.is_empty() { 1 } else { 10 };
+        // A guest counts the time that its host takes away, so a sample that is sure to come is worth more patience.
+        let is_due = !pending.outer.0.is_empty() || pending.event.as_ref().is_some_and(|event| event.is_privileged);
+        let most_unsampled_ns = MOST_UNSAMPLED_NS * if is_due { 10 } else { 1 };
         let reason = match (&pending.event, &*denial) {
             (None, Some(error)) if waited > WAIT_FOR_SLEEP => {
                 self.notice(format!(

@@ -28,6 +28,8 @@ pub struct Sample {
 pub struct OneShot {
     ring: Ring,
     event: Option<Kept<OwnedFd>>,
+    /// It fires while the thread is in the kernel, too.
+    pub is_privileged: bool,
 }
 
 impl OneShot {
@@ -50,7 +52,7 @@ impl OneShot {
         let ring = Ring::new(&event, 1 << 16).map_err(|error| io::Error::new(ErrorKind::OutOfMemory, error))?;
         // SAFETY: the descriptor is a perf event, and the argument is a count.
         checked(unsafe { ioctls::REFRESH(event.as_raw_fd(), 1) })?;
-        Ok(Self { ring, event: Kept::new(event).ok() })
+        Ok(Self { ring, event: Kept::new(event).ok(), is_privileged: attributes.exclude_kernel() == 0 })
     }
 
     /// What becomes readable with the sample, if there was room to keep it.
