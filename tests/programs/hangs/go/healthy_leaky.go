@@ -1,7 +1,6 @@
 // A busy server whose timed-out calls leave their senders behind.
 //
 // verdict: progressing
-// says: can never be woken
 package main
 
 import (

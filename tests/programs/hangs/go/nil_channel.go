@@ -3,6 +3,7 @@
 // verdict: stuck
 // says: submit
 // says: nil chan
+// says: can never be woken
 package main
 
 import (

@@ -72,7 +72,12 @@ fn serves<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
 }
 
 fn creeps<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
-    when(case, case.node.activity == Activity::Ticking, unknown(Cause::Creeping))
+    // A full pipe wakes its writer only once a page has been read, which a reader that gets on may take seconds over.
+    let wants_room = |waiter: &Node| waiter.need.as_ref().is_some_and(|need| need.nature == Nature::Output);
+    let has_moved = case.all.is_anything_moving;
+    let is_paced = has_moved && case.pressing_waiters().next().is_some() && case.pressing_waiters().all(wants_room);
+    let ruling = if is_paced { Ruling::Harmless } else { unknown(Cause::Creeping) };
+    when(case, case.node.activity == Activity::Ticking, ruling)
 }
 
 fn not_read<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
