@@ -1,4 +1,4 @@
-//! The embedded libraries, put where the loader can find it.
+//! The embedded libraries, put where the loader can find them.
 
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder};

@@ -25,6 +25,14 @@ pub trait Memory {
         (self.read(address, &mut buffer) == length).then_some(buffer)
     }
 
+    /// As much as can be read, up to `limit` bytes. The caller bounds `limit`.
+    fn some_bytes(&self, address: u64, limit: usize) -> Vec<u8> {
+        let mut buffer = vec![0; limit];
+        let length = self.read(address, &mut buffer);
+        buffer.truncate(length);
+        buffer
+    }
+
     fn u64(&self, address: u64) -> Option<u64> {
         let mut word = [0; 8];
         (self.read(address, &mut word) == word.len()).then(|| u64::from_le_bytes(word))
@@ -37,10 +45,9 @@ pub trait Memory {
 
     /// A NUL-terminated string, cut at `limit` bytes.
     fn c_string(&self, address: u64, limit: usize) -> Option<String> {
-        let mut buffer = vec![0; limit];
-        let length = self.read(address, &mut buffer);
-        let text = buffer[..length].split(|&byte| byte == 0).next()?;
-        (length > 0).then(|| String::from_utf8_lossy(text).into_owned())
+        let bytes = self.some_bytes(address, limit);
+        let text = bytes.split(|&byte| byte == 0).next()?;
+        (!bytes.is_empty()).then(|| String::from_utf8_lossy(text).into_owned())
     }
 }
 

@@ -87,6 +87,11 @@ impl Track {
     }
 
     pub fn has_run(&self) -> bool {
-        self.looks.last().is_some_and(|look| look.runs > 0)
+        self.runs() > 0
+    }
+
+    /// The [`Look::runs`] of the last look.
+    pub fn runs(&self) -> u64 {
+        self.looks.last().map_or(0, |look| look.runs.into())
     }
 }

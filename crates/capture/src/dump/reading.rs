@@ -41,10 +41,7 @@ pub struct Copies(pub Vec<(u64, Vec<u8>)>);
 
 impl Copies {
     pub fn add(&mut self, memory: &dyn Memory, start: u64, end: u64) {
-        let mut bytes = vec![0; end.saturating_sub(start) as usize];
-        let length = memory.read(start, &mut bytes);
-        bytes.truncate(length);
-        self.0.push((start, bytes));
+        self.0.push((start, memory.some_bytes(start, end.saturating_sub(start) as usize)));
     }
 }
 

@@ -100,10 +100,7 @@ impl Handle {
         let of_process = || Some(self.dir.stat().ok()?.layout[1].wrapping_add(RED_ZONE)).filter(holds);
         self.stack_top = self.stack_top.filter(holds).or_else(of_thread).or_else(of_process);
         let length = self.stack_top.map_or(BLIND_REACH, |top| top.wrapping_sub(sp));
-        let mut bytes = vec![0; length as usize];
-        let copied = memory.read(sp, &mut bytes);
-        bytes.truncate(copied);
-        StackCopy::of(sp, bytes)
+        StackCopy::of(sp, memory.some_bytes(sp, length as usize))
     }
 }
 

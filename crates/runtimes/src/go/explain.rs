@@ -124,8 +124,7 @@ fn mark_scheduler(facts: &mut Facts, family: usize) -> u64 {
             actor.purpose = Purpose::Housekeeping;
         } else if has(&SCHEDULER) {
             (actor.purpose, actor.is_lead) = (Purpose::Helper, false);
-            let runs = actor.thread.track.as_ref().and_then(|track| track.looks.last()).map_or(0, |look| look.runs);
-            wakeups = wakeups.saturating_add(runs.into());
+            wakeups = wakeups.saturating_add(actor.thread.track.as_ref().map_or(0, |track| track.runs()));
         }
         // It rests until there is a goroutine to run.
         if has(&["runtime.notesleep", "runtime.notetsleep", "runtime.notetsleepg", "runtime.netpoll"]) {

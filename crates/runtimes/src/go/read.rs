@@ -44,8 +44,8 @@ fn read_program(target: &Target, program: &Program, process: &mut Process) -> Op
     }
     let mut code = Code::new(program);
     let (holds, are_holds_whole) = holds::find(&mut code, &layout, &found);
-    let registers: Vec<_> = target.walks.iter().flat_map(|(_, registers)| registers.values()).collect();
-    let stranded = target.is_repeated.then(|| reach::stranded(&mut code, &layout, &found, &registers)).flatten();
+    let registers = || target.walks.iter().flat_map(|(_, registers)| registers.values()).collect::<Vec<_>>();
+    let stranded = target.is_repeated.then(|| reach::stranded(&mut code, &layout, &found, &registers())).flatten();
 
     let mut names = FxHashMap::default();
     for object in found.all.iter().filter(|it| !it.on.is_channel()).filter_map(Goroutine::object) {

@@ -75,7 +75,7 @@ fn add_frame(
     objects: &mut Vec<Range<u64>>,
 ) -> Option<()> {
     let address = frame.address().wrapping_sub(program.bias);
-    let variables = arch::variables(frame.sp, function.frame_size(address)?);
+    let variables = arch::Variables::of_frame(frame.sp, function.frame_size(address)?);
     let index = function.table_value(usize::from(program.release >= 13), address).unwrap_or(0);
     let number = |bytes: &[u8], at: usize| Some(i32::from_le_bytes(*bytes.as_chunks().0.get(at)?));
     let mut add_map = |data: usize, start: &dyn Fn(u64) -> u64| {

@@ -111,7 +111,7 @@ impl Compiled {
                 ],
             ),
         };
-        let table = vm.some_bytes(
+        let table = vm.memory.some_bytes(
             places.start,
             places.end.checked_sub(places.start).filter(|&size| size <= LARGEST_TABLE)? as usize,
         );
@@ -155,7 +155,7 @@ impl Compiled {
     fn chain(&self, vm: Vm, mut offset: u32) -> Option<Vec<Scope>> {
         let mut chain = Vec::new();
         while offset != 0 && chain.len() < DEEPEST_INLINING {
-            let bytes = vm.some_bytes(self.scopes.wrapping_add(offset.into()), 15);
+            let bytes = vm.memory.some_bytes(self.scopes.wrapping_add(offset.into()), 15);
             let mut bytes = &bytes[..];
             let (caller, method, index) = (vm.number(&mut bytes)?, vm.number(&mut bytes)?, vm.number(&mut bytes)?);
             // Both count from one. The index before the first stands for a method's entry.

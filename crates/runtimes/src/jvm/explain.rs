@@ -120,7 +120,7 @@ fn add_owned<'a>(actor: &mut Actor<'a>, awaited: &Awaited<&'a str>, has_same_own
         Owner::Ended => Party::Gone(None),
         Owner::Unread => Party::Outside,
     };
-    let runs = actor.thread.track.as_ref().and_then(|track| track.looks.last()).map_or(0, |look| u64::from(look.runs));
+    let runs = actor.thread.track.as_ref().map_or(0, |track| track.runs());
     let only_checks = runs <= FIRST_CHECKS + actor.process.watch.map_or(0, |watch| watch.duration_ms / 500);
     let wait = Wait {
         needs_all: awaited.on == On::Readers && awaited.owners.len() > 1,

@@ -129,7 +129,7 @@ impl<'a> Heap<'a> {
             return shorts.chunks(6).map(|it| field([it[1], it[2], (it[5] << 16 | it[4]) >> 2, it[0]])).collect();
         };
         let length = usize::try_from(vm.int(stream, "Array<int>::_length")?).ok()?.min(16 * MOST_FIELDS);
-        let bytes = vm.some_bytes(vm.at(stream, "Array<u1>::_data")?, length);
+        let bytes = vm.memory.some_bytes(vm.at(stream, "Array<u1>::_data")?, length);
         let mut bytes = &bytes[..];
         let mut next = || vm.number(&mut bytes);
         let (count, _injected, mut fields) = (next()? as usize, next()?, Vec::new());

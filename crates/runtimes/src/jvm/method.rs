@@ -33,7 +33,7 @@ impl Method {
         let bytecodes = start..start.checked_add(vm.short(constant_part, "ConstMethod::_code_size")?)?;
         let end = constant_part.wrapping_add_signed(8 * vm.int(constant_part, "ConstMethod::_constMethod_size")?);
         let has_lines = vm.short(constant_part, "ConstMethod::_flags._flags|ConstMethod::_flags")? & HAS_LINES != 0;
-        let table = vm.some_bytes(
+        let table = vm.memory.some_bytes(
             bytecodes.end,
             if has_lines { end.checked_sub(bytecodes.end)?.min(LONGEST_LINE_TABLE) as usize } else { 0 },
         );

@@ -118,12 +118,4 @@ impl Vm<'_> {
         }
         Some(sum)
     }
-
-    /// As much as can be read, up to `limit`.
-    pub fn some_bytes(&self, address: u64, limit: usize) -> Vec<u8> {
-        let mut bytes = vec![0; limit];
-        let length = self.memory.read(address, &mut bytes);
-        bytes.truncate(length);
-        bytes
-    }
 }

@@ -3,6 +3,8 @@
 #[cfg(target_arch = "aarch64")]
 mod aarch64;
 mod findings;
+mod spin_search;
+mod window;
 #[cfg(target_arch = "x86_64")]
 mod x86_64;
 

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use crate::abi;
 use crate::arch::{self, Callee, Path};
 use crate::code::Code;
+use crate::frame::RawFrame;
 use crate::registers::Registers;
 use crate::step::{Step, Steps};
 use crate::stop::Stop;
@@ -33,6 +34,12 @@ pub struct Learnt {
 impl Learnt {
     pub fn len(&self) -> usize {
         self.steps.len() + self.memo.len() + self.callees.len() + self.paths.len()
+    }
+
+    /// Hand-written kernels are long unrolled loops. What is learnt of one run of instructions serves all in it.
+    pub fn representative_pc(&mut self, code: &dyn Code, frame: &RawFrame, step: &Step) -> u64 {
+        let is_in_bare_code = matches!(step, Step::Unknown(_)) && !frame.is_return_address;
+        if is_in_bare_code { self.memo.end_of_run(code, frame.pc) } else { frame.pc }
     }
 
     pub fn callee(&mut self, code: &dyn Code, return_address: u64) -> Option<Callee> {

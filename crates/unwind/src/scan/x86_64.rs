@@ -28,10 +28,7 @@ pub(crate) fn caller(
     registers: &Registers,
     stop: Stop,
 ) -> Option<Caller> {
-    // Hand-written kernels are long unrolled loops. What is learnt of one run of instructions serves all in it.
-    let is_in_bare_code = matches!(step, Step::Unknown(_)) && !frame.is_return_address;
-    let pc = if is_in_bare_code { learnt.memo.end_of_run(search.code, frame.pc) } else { frame.pc };
-    let frame = &RawFrame { pc, ..*frame };
+    let frame = &RawFrame { pc: learnt.representative_pc(search.code, frame, step), ..*frame };
     let hint = search.hint(learnt, frame, step);
     if !matches!(step, Step::Cfi { .. })
         && !hint.lacks_frame_pointer

@@ -21,21 +21,17 @@ pub const RULES: &[Rule] = &[
     ("only-sleeps", sleeps),
 ];
 
-fn nature(case: &Case) -> Option<Nature> {
-    case.node.need.as_ref().map(|need| need.nature)
-}
-
 /// A server's helper threads keep connections and files open as a matter of course.
 fn matters(case: &Case) -> bool {
     case.demand == Some(Urgency::Completion) || !case.all.is_serving || case.actor.is_lead
 }
 
 fn channel_full<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
-    (nature(case)? == Nature::Output).then(|| stuck(Cause::Blocked))
+    (case.nature()? == Nature::Output).then(|| stuck(Cause::Blocked))
 }
 
 fn owner_unknown<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
-    let (nature, is_unwakeable) = (nature(case)?, case.node.is_unwakeable);
+    let (nature, is_unwakeable) = (case.nature()?, case.node.is_unwakeable);
     // A thread that sleeps for ever will not let go of anything either.
     let is_sure = is_unwakeable || (nature == Nature::Lock && case.all.is_asleep_for_good[case.actor.family]);
     let may_be_a_signal = nature == Nature::Latch && !is_unwakeable;
@@ -68,7 +64,7 @@ fn server_silent<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
 /// A server's main thread may wait so until it is shut down. A future, though, is no wait for work anywhere.
 fn result_not_coming<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
     let wait = case.actor.wait.as_ref().filter(|wait| wait.parties.is_empty() && wait.reach == Reach::Few)?;
-    let is_odd = match nature(case)? {
+    let is_odd = match case.nature()? {
         Nature::Completion => !case.all.is_serving || (wait.via == "future" && !case.holds_up_lead),
         Nature::Handover => !case.all.is_serving && case.holds_up_lead,
         _ => false,

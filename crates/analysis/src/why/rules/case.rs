@@ -140,6 +140,11 @@ impl<'g, 'a> Case<'g, 'a> {
         self.waiters().filter(|it| it.need.as_ref().is_some_and(|need| need.nature.urgency() == Urgency::Prompt))
     }
 
+    /// Of what it waits for itself.
+    pub fn nature(&self) -> Option<Nature> {
+        self.node.need.as_ref().map(|need| need.nature)
+    }
+
     pub fn is_needed_now(&self) -> bool {
         self.demand == Some(Urgency::Prompt)
     }

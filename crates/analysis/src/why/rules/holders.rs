@@ -11,7 +11,7 @@ use crate::why::meeting::Timing;
 use crate::why::verdict::{Cause, Verdict};
 
 /// A holder in one sleep that is shorter than this may be just about to let go.
-const SHORT_SLEEP_MS: u64 = 10_000;
+pub const SHORT_SLEEP_MS: u64 = 10_000;
 /// Ranks that spin in a collective show no sign when it completes, so one that wakes more often may be taking part.
 const FEW_WAKEUPS: u64 = 4;
 /// In a stripped program, two places this close are taken for one function.

@@ -4,12 +4,10 @@ use facts::{Kind, Listens, Nature, Pose, Trap, Urgency};
 
 use super::awaited::LONG_SLEEP_MS;
 use super::case::{Case, Rule, Ruling, stuck, stuck_if, unknown};
+use super::holders::SHORT_SLEEP_MS;
 use crate::motion::{Activity, is_short_sleep};
 use crate::why::graph::Node;
 use crate::why::verdict::Cause;
-
-/// A holder in one sleep that is shorter than this may be just about to let go.
-const SHORT_SLEEP_MS: u64 = 10_000;
 
 pub const RULES: &[Rule] = &[
     ("routine-lacks-owner", lacks_owner),
@@ -28,10 +26,6 @@ fn when<'a>(case: &Case, applies: bool, ruling: Ruling<'a>) -> Option<Ruling<'a>
     (matches!(case.actor.kind, Kind::Routine { .. }) && applies).then_some(ruling)
 }
 
-fn nature(case: &Case) -> Option<Nature> {
-    case.node.need.as_ref().map(|need| need.nature)
-}
-
 /// Nobody is going to let go of what it waits for.
 fn is_trapped(case: &Case) -> bool {
     case.node.need.is_some() && case.actor.trouble().trap == Some(Trap::NobodyReleases)
@@ -44,7 +38,7 @@ fn is_serving(case: &Case) -> bool {
 fn lacks_owner<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
     let is_sure = case.node.is_unwakeable || (is_trapped(case) && !case.all.is_anything_moving);
     let cause = if is_trapped(case) { Cause::Trapped } else { Cause::OwnerUnknown };
-    when(case, nature(case)? == Nature::Lock, stuck_if(is_sure, cause))
+    when(case, case.nature()? == Nature::Lock, stuck_if(is_sure, cause))
 }
 
 fn holds_up<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
@@ -64,7 +58,7 @@ fn stranded<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
     let (is_awaited, moves) =
         (case.demand > Some(Urgency::Work) && case.waiters().any(is_own), case.all.is_anything_moving);
     let cause = if is_trapped(case) { Cause::Trapped } else { Cause::Unwakeable };
-    let ruling = match nature(case)? {
+    let ruling = match case.nature()? {
         // To wait for what never comes, and then to end, is also how a program rests until it is killed.
         Nature::Signal if !is_awaited && moves => Ruling::Harmless,
         Nature::Signal if !is_awaited => unknown(cause),
@@ -92,7 +86,7 @@ fn not_read<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
 
 /// It may be a generator that is ahead of those that it serves.
 fn cannot_hand_over<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
-    when(case, nature(case)? == Nature::Handover, unknown(Cause::Blocked))
+    when(case, case.nature()? == Nature::Handover, unknown(Cause::Blocked))
 }
 
 fn asks<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
@@ -103,7 +97,7 @@ fn asks<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
 /// In a program that serves nobody and awaits no signal, neither the main one nor one that it awaits is waiting for work.
 fn awaited<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
     let has_handlers = case.graph.families[case.actor.family].has_handlers == Some(true);
-    let ruling = match (case.actor.sleep_ms(), nature(case)) {
+    let ruling = match (case.actor.sleep_ms(), case.nature()) {
         (Some(LONG_SLEEP_MS..), _) if case.demand == Some(Urgency::Completion) => stuck(Cause::Blocked),
         (Some(_), _) if is_short_sleep(case.actor) && case.node.activity == Activity::Ticking => unknown(Cause::Polls),
         (Some(LONG_SLEEP_MS..), _) => return None,

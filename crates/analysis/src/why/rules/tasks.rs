@@ -19,7 +19,7 @@ fn is_task(case: &Case) -> bool {
 }
 
 fn nature(case: &Case) -> Option<Nature> {
-    case.node.need.as_ref().filter(|_| is_task(case)).map(|need| need.nature)
+    case.nature().filter(|_| is_task(case))
 }
 
 fn cannot_end<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {

@@ -2,7 +2,7 @@
 
 use model::Memory;
 
-use super::instruction::{Address, Effect, Flow, Instruction, Position, Value, Variables};
+use super::instruction::{Address, Effect, Flow, Instruction, Position, Value};
 
 pub const SP: u8 = 31;
 pub const CLOSURE: u8 = 26;
@@ -22,11 +22,6 @@ pub fn caller(at: Position, size: u64, is_injected: bool, stack: &dyn Memory) ->
     } else {
         Position { pc, sp, link: 0 }
     })
-}
-
-pub fn variables(sp: u64, size: u64) -> Variables {
-    let top = sp.wrapping_add(size);
-    Variables { locals_end: top.wrapping_sub(if size > 0 { 8 } else { 0 }), arguments: top.wrapping_add(8) }
 }
 
 #[derive(Clone, Copy)]

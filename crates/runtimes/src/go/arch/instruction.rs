@@ -57,6 +57,13 @@ pub struct Variables {
     pub arguments: u64,
 }
 
+impl Variables {
+    pub fn of_frame(sp: u64, size: u64) -> Self {
+        let top = sp.wrapping_add(size);
+        Self { locals_end: top.wrapping_sub(if size > 0 { 8 } else { 0 }), arguments: top.wrapping_add(8) }
+    }
+}
+
 impl Address {
     pub fn from(base: u8, offset: u64) -> Self {
         Self { base: Some(base), index: None, offset }

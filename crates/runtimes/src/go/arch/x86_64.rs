@@ -3,7 +3,7 @@
 use iced_x86::{Decoder, DecoderOptions, FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
 use model::Memory;
 
-use super::instruction::{Address, Effect, Flow, Instruction, Position, Value, Variables};
+use super::instruction::{Address, Effect, Flow, Instruction, Position, Value};
 
 pub const SP: u8 = 4;
 pub const CLOSURE: u8 = 2;
@@ -18,11 +18,6 @@ pub const PUSHED_BY_CALL: u64 = 8;
 pub fn caller(at: Position, size: u64, _is_injected: bool, stack: &dyn Memory) -> Option<Position> {
     let slot = at.sp.checked_add(size)?;
     Some(Position { pc: stack.u64(slot)?, sp: slot.checked_add(8)?, link: 0 })
-}
-
-pub fn variables(sp: u64, size: u64) -> Variables {
-    let slot = sp.wrapping_add(size);
-    Variables { locals_end: slot.wrapping_sub(if size > 0 { 8 } else { 0 }), arguments: slot.wrapping_add(8) }
 }
 
 fn number(register: Register) -> Option<u8> {

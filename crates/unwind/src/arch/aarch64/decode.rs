@@ -2,6 +2,7 @@
 //! Reference Manual, section C4.1.
 
 use crate::abi::SP;
+use crate::arch::window::Window;
 use crate::code::Code;
 
 pub const LENGTH: u64 = 4;
@@ -86,26 +87,9 @@ impl Instruction {
     }
 }
 
-/// Reads code in blocks, since generated code costs a system call for each read.
-pub struct Window<'a> {
-    code: &'a dyn Code,
-    start: u64,
-    length: usize,
-    bytes: [u8; 512],
-}
-
-impl<'a> Window<'a> {
-    pub fn new(code: &'a dyn Code) -> Self {
-        Self { code, start: 0, length: 0, bytes: [0; 512] }
-    }
-
+impl Window<'_> {
     pub fn decode(&mut self, address: u64) -> Instruction {
-        if address.wrapping_sub(self.start).saturating_add(LENGTH) > self.length as u64 {
-            self.start = address;
-            self.length = self.code.instructions(address, &mut self.bytes);
-        }
-        let bytes = self.bytes[address.wrapping_sub(self.start) as usize..self.length].first_chunk();
-        let bytes = bytes.filter(|_| address.is_multiple_of(LENGTH));
+        let bytes = self.bytes_at(address, LENGTH).first_chunk().filter(|_| address.is_multiple_of(LENGTH));
         bytes.map_or(Instruction::Trap, |bytes| decode(Word(u32::from_le_bytes(*bytes)), address))
     }
 }

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::decode::{Instruction, LENGTH, Window};
+use super::decode::{Instruction, LENGTH};
 use super::machine::{Machine, Shape};
 use crate::abi::{FP, SP};
 use crate::arch::findings::{self, Callee};
+use crate::arch::window::Window;
 use crate::code::Code;
 
 const INSTRUCTION_BUDGET: usize = 8192;

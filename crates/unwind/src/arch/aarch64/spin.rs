@@ -1,61 +1,41 @@
 //! Recognising a loop that can only be ended from outside.
 
-use rustc_hash::FxHashSet;
-
-use super::decode::{Instruction, LENGTH, Window};
+use super::decode::{Instruction, LENGTH};
 use super::flow::prepared_for;
 use crate::abi::{FP, SP};
 use crate::arch::findings::Spin;
+use crate::arch::spin_search::{Move, search};
+use crate::arch::window::Window;
 use crate::code::Code;
 
 const INSTRUCTION_BUDGET: usize = 600;
-/// Unoptimised code reads an atomic through calls, and GCC makes a call of every atomic operation.
-const DEEPEST_CALL: usize = 8;
 const SYSCALL_NUMBER: usize = 8;
 const SCHED_YIELD: u64 = 124;
 
 /// Whether execution can come back to `pc` without storing a result. `returns` are the callers, innermost first.
 pub fn spin_at(code: &dyn Code, pc: u64, returns: &[u64]) -> Option<Spin> {
-    let start: Vec<u64> = returns.iter().take(DEEPEST_CALL / 2).rev().copied().collect();
     let mut window = Window::new(code);
-    let mut seen = FxHashSet::default();
-    let mut branches = vec![(pc, start.clone(), Spin::Plain)];
-    let mut found = None;
-    while let Some((address, mut calls, mut spin)) = branches.pop() {
-        if !seen.is_empty() && address == pc && calls == start {
-            found = found.max(Some(spin));
-            continue;
-        } else if seen.len() == INSTRUCTION_BUDGET || !seen.insert((address, calls.clone(), spin as u8)) {
-            continue;
+    search(pc, returns, INSTRUCTION_BUDGET, |address| {
+        (move_of(code, window.decode(address), address), address.wrapping_add(LENGTH))
+    })
+}
+
+fn move_of(code: &dyn Code, instruction: Instruction, address: u64) -> Move {
+    let target_in = |register| prepared_for(code, address).target(code, register);
+    match instruction {
+        Instruction::Pause => Move::Onward(Spin::Pausing),
+        Instruction::SystemCall if prepared_for(code, address).number(SYSCALL_NUMBER) == Some(SCHED_YIELD) => {
+            Move::Onward(Spin::Yielding)
         }
-        let (instruction, following) = (window.decode(address), address.wrapping_add(LENGTH));
-        if instruction.is_call() {
-            calls.push(following);
-        }
-        let next = match instruction {
-            _ if calls.len() > DEEPEST_CALL => None,
-            Instruction::Pause => {
-                spin = spin.max(Spin::Pausing);
-                Some(following)
-            }
-            Instruction::SystemCall if prepared_for(code, address).number(SYSCALL_NUMBER) == Some(SCHED_YIELD) => {
-                spin = Spin::Yielding;
-                Some(following)
-            }
-            Instruction::Return => calls.pop(),
-            Instruction::Jump(target) | Instruction::Call(target) => Some(target),
-            Instruction::JumpTo(register) | Instruction::CallTo(register) => {
-                prepared_for(code, address).target(code, register)
-            }
-            Instruction::JumpIf(target) => {
-                branches.push((following, calls.clone(), spin));
-                Some(target)
-            }
-            _ => only_looks(instruction).then_some(following),
-        };
-        branches.extend(next.map(|next| (next, calls, spin)));
+        Instruction::Return => Move::Return,
+        Instruction::Jump(target) => Move::Jump(Some(target)),
+        Instruction::JumpTo(register) => Move::Jump(target_in(register)),
+        Instruction::JumpIf(target) => Move::JumpIf(Some(target)),
+        Instruction::Call(target) => Move::Call(Some(target)),
+        Instruction::CallTo(register) => Move::Call(target_in(register)),
+        _ if only_looks(instruction) => Move::Onward(Spin::Plain),
+        _ => Move::Work,
     }
-    found
 }
 
 /// Whether it changes no more than general registers, the thread's own variables, or a lock that it tries to take.

@@ -4,6 +4,7 @@ use iced_x86::{Code as Opcode, Decoder, DecoderOptions, FlowControl, Instruction
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::arch::findings::{self, Callee};
+use crate::arch::window::Window;
 use crate::code::Code;
 
 const LONGEST_INSTRUCTION: usize = 15;
@@ -176,25 +177,9 @@ impl Shape {
     }
 }
 
-/// Reads code in blocks, since generated code costs a system call for each read.
-pub(super) struct Window<'a> {
-    code: &'a dyn Code,
-    start: u64,
-    length: usize,
-    bytes: [u8; 512],
-}
-
-impl<'a> Window<'a> {
-    pub fn new(code: &'a dyn Code) -> Self {
-        Self { code, start: 0, length: 0, bytes: [0; 512] }
-    }
-
+impl Window<'_> {
     pub fn decode(&mut self, address: u64) -> Instruction {
-        if address.wrapping_sub(self.start).saturating_add(LONGEST_INSTRUCTION as u64) > self.length as u64 {
-            self.start = address;
-            self.length = self.code.instructions(address, &mut self.bytes);
-        }
-        let bytes = &self.bytes[(address - self.start) as usize..self.length];
+        let bytes = self.bytes_at(address, LONGEST_INSTRUCTION as u64);
         Decoder::with_ip(64, bytes, address, DecoderOptions::NONE).decode()
     }
 }

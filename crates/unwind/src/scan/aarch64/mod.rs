@@ -27,9 +27,7 @@ pub(crate) fn caller(
     registers: &Registers,
     stop: Stop,
 ) -> Option<Caller> {
-    // Hand-written kernels are long unrolled loops. What is learnt of one run of instructions serves all in it.
-    let is_in_bare_code = matches!(step, Step::Unknown(_)) && !frame.is_return_address;
-    let pc = if is_in_bare_code { learnt.memo.end_of_run(search.code, frame.pc) } else { frame.pc };
+    let pc = learnt.representative_pc(search.code, frame, step);
     let mut lost = Lost { search, learnt, frame: RawFrame { pc, ..*frame }, step, registers };
     let by = |found_by| move |registers| Caller::new(registers, found_by);
     if stop == Stop::StackSwitch {
