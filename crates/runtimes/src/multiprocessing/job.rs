@@ -3,7 +3,7 @@
 use facts::{Facts, Id, Loss, Party};
 use rustc_hash::FxHashMap;
 
-use super::evidence::{Evidence, Hold, On, Pool, RUNTIME, Worker};
+use super::evidence::{Evidence, Hold, On, Pool, RUNTIME, Waiting, Worker};
 use crate::kin::Kin;
 use crate::runtime::{actor_of, has_run, records};
 
@@ -35,6 +35,13 @@ fn semaphore(on: &On) -> Option<u64> {
     }
 }
 
+/// A thread's stack is read before the locks are, so one that seems to wait for what it has newly taken has woken since.
+fn is_just_taken(last: &Evidence<&str>, first: Option<&Evidence<&str>>, inode: u64, hold: Hold) -> bool {
+    let is_holder =
+        |waiting: &Waiting<_>| hold == Hold::Yes(Some(waiting.tid)) && semaphore(&waiting.on) == Some(inode);
+    first.is_some_and(|first| !first.contended.contains(&(inode, hold))) && last.waits.iter().any(is_holder)
+}
+
 impl<'a> Job<'a> {
     pub fn gather(facts: &Facts<'a>) -> Option<Self> {
         let processes = &facts.snapshot.processes;
@@ -50,6 +57,7 @@ impl<'a> Job<'a> {
                 let semaphore = semaphores.entry((&*process.host, inode)).or_default();
                 semaphore.is_uncertain |= is_orphan || held_before(inode) || !facts.snapshot.failures.is_empty();
                 match hold {
+                    _ if is_just_taken(last, first.as_ref(), inode, hold) => semaphore.is_uncertain = true,
                     Hold::Yes(tid) => semaphore.holders.push(tid.map_or(Party::Process(process.pid), Party::Thread)),
                     Hold::Unknown => semaphore.is_uncertain = true,
                     Hold::No => {}
@@ -139,5 +147,34 @@ impl<'a> Job<'a> {
             _ if pool.keeps_workers && pool.pids.iter().any(is_late) => Err(Loss::WorkerReplaced),
             _ => Err(Loss::Unexplained),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use model::{Process, RuntimeRecord, Snapshot, Thread};
+
+    use super::*;
+
+    /// The holders of a lock that thread 1 waits for, and has at the last look.
+    fn holders(at_first: Hold) -> Option<usize> {
+        let record = |hold| {
+            let waits = vec![Waiting::<String> { tid: 1, on: On::Lock(7), name: None }];
+            RuntimeRecord::new(
+                RUNTIME,
+                &Evidence { contended: vec![(7, hold)], waits, ..Evidence::default() },
+                Vec::new(),
+            )
+        };
+        let records = [at_first, Hold::Yes(Some(1))].into_iter().filter_map(record).collect();
+        let process =
+            Process { pid: 1, threads: vec![Thread { tid: 1, ..Thread::default() }], records, ..Process::default() };
+        let snapshot = Snapshot { processes: vec![process], ..Snapshot::default() };
+        Job::gather(&Facts::bare(&snapshot, crate::LEXICON))?.holders(("", 7)).map(|holders| holders.len())
+    }
+
+    #[test]
+    fn a_waiter_that_gets_the_lock_as_it_is_read_does_not_wait_for_itself() {
+        assert_eq!([holders(Hold::No), holders(Hold::Yes(Some(1)))], [Some(0), Some(1)]);
     }
 }
