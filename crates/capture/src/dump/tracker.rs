@@ -91,6 +91,13 @@ impl Tracker {
         }
     }
 
+    /// Counts what the thread has done since its last look, without reading it again.
+    pub fn add_runs(&mut self, now: Schedule) {
+        if let Some(last) = self.track.looks.last_mut() {
+            last.runs = now.runs.saturating_sub(self.first.runs) as u32;
+        }
+    }
+
     fn compare(&mut self, mut variables: Vec<u64>, is_cut: bool) -> (u16, u32) {
         let first = match &self.first_variables {
             None if is_cut => &variables,

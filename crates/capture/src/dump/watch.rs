@@ -14,6 +14,7 @@ use super::liveness::{failure_of, live_thread};
 use super::options::Selection;
 use super::outcome::Outcome;
 use super::process::LiveProcess;
+use super::reader::Witness;
 use super::reading::Reading;
 use super::tracker::Tracker;
 use super::{spin, tree};
@@ -43,6 +44,11 @@ struct Seen {
     paused_us: FxHashMap<u32, u64>,
     /// At the start.
     children: Vec<u32>,
+}
+
+/// Whether a watch that ends now can tell a hang from a pause. `asked` is its duration, unless it was interrupted.
+fn is_telling(looks: u32, watched: Duration, asked: Option<Duration>) -> bool {
+    (watched >= SHORTEST_PART && looks >= FEWEST_LOOKS) || asked.is_some_and(|asked| watched >= asked)
 }
 
 impl LiveProcess<'_> {
@@ -88,14 +94,12 @@ impl LiveProcess<'_> {
             seen.watch.looks += 1;
             seen.watch.duration_ms = watched.as_millis() as u64;
 
-            let is_telling = watched >= SHORTEST_PART && seen.watch.looks >= FEWEST_LOOKS;
+            let is_telling = is_telling(seen.watch.looks, watched, (!is_interrupted).then_some(duration));
             if is_whole || is_interrupted || Instant::now() >= self.deadline {
                 let shortfall = match is_interrupted {
                     true => Some(Error::Interrupted),
                     false => (seen.watch.looks < FEWEST_LOOKS).then_some(Error::Unfinished),
                 };
-                // A watch that the deadline has cut short shows no more than one that was interrupted.
-                let is_telling = is_telling || (watched >= duration && !is_interrupted);
                 let outcome = self.conclude(process, &readings, seen, is_telling);
                 if interim.is_some() {
                     self.check_unchanged()?;
@@ -145,6 +149,9 @@ impl LiveProcess<'_> {
 
         let mut trackers: Vec<_> = readings.iter().filter_map(|reading| seen.trackers.remove(&reading.tid)).collect();
         trackers.iter_mut().for_each(|it| it.track.has_returned = self.returns.has_returned(it.tid));
+        if is_telling && !process.records.is_empty() {
+            self.confirm_rest(&mut trackers);
+        }
         if is_telling {
             self.confirm_spins(&mut trackers, &mut seen.paused_us);
         }
@@ -208,6 +215,15 @@ impl LiveProcess<'_> {
         hashes
     }
 
+    /// The runtimes' records are read after the stacks, so a sleeper that has woken in between does not fit them.
+    fn confirm_rest(&self, trackers: &mut [Tracker]) {
+        for tracker in trackers.iter_mut().filter(|tracker| !tracker.track.has_run()) {
+            if let Ok(now) = self.reader.process.thread(tracker.tid).and_then(|it| Ok(Witness::call(&it)?.first)) {
+                tracker.add_runs(now);
+            }
+        }
+    }
+
     /// A thread that had to be paused to be read is paused again, since perf is denied.
     fn sample_again(&mut self, earlier: Vec<Reading>, deadline: Instant) -> Vec<Reading> {
         let (mut paused, others): (Vec<_>, Vec<_>) = earlier.into_iter().partition(|reading| reading.paused_us > 0);
@@ -249,6 +265,26 @@ impl LiveProcess<'_> {
         for tracker in trackers {
             let samples = samples.get(&tracker.tid);
             tracker.track.spins = samples.is_some_and(|samples| spin::is_spinning(&self.reader.space, samples));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_watch_that_is_cut_short_tells_only_if_it_has_lasted() {
+        let ms = Duration::from_millis;
+        for (looks, watched, asked, expected) in [
+            (1, 0, Some(1000), false),
+            (5, 400, Some(1000), false),
+            (2, 1500, Some(60_000), false),
+            (3, 1500, Some(60_000), true),
+            (11, 200, Some(200), true),
+            (2, 200, None, false),
+        ] {
+            assert_eq!(is_telling(looks, ms(watched), asked.map(ms)), expected, "{looks} looks in {watched} ms");
         }
     }
 }
