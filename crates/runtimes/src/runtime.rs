@@ -81,14 +81,46 @@ pub fn native_part(frames: &[Frame]) -> &[Frame] {
     &frames[..frames.iter().position(Frame::is_python).unwrap_or(frames.len())]
 }
 
-/// For snapshots from before a runtime was read: says that `what` is not, if a thread is in one of the functions.
-pub fn mark_unread(facts: &mut Facts, runtime: &str, functions: &[&str], what: &'static str) {
+/// Gives `add` each process that has a record, with the last and the first. Of one whose record is missing, as in an old
+/// snapshot, or is not understood, says that `what` is not read, if a thread is in one of the functions.
+pub fn explain_each<'a, T: Deserialize<'a>>(
+    facts: &mut Facts<'a>,
+    runtime: &str,
+    (functions, what): (&[&str], &'static str),
+    add: impl Fn(&mut Facts<'a>, usize, &T, Option<&T>),
+) {
     let mut known = ByStack::default();
     let is_in = |frames: &[Frame]| frames.iter().any(|frame| functions.contains(&function(frame)));
-    let has_record = |process: &Process| process.records.iter().any(|record| *record.runtime == *runtime);
-    let first = facts
-        .actors
-        .iter()
-        .position(|actor| !has_record(actor.process) && *known.get(actor.frames, || is_in(actor.frames)));
-    facts.unread.extend(first.map(|id| (id, what)));
+    for (family, process) in facts.snapshot.processes.iter().enumerate() {
+        if let Some((last, first)) = records(process, runtime) {
+            add(facts, family, &last, first.as_ref());
+            continue;
+        }
+        let stack = |id: Id| facts.actors[id].frames;
+        let inside = facts.families[family].threads.clone().find(|&id| *known.get(stack(id), || is_in(stack(id))));
+        facts.unread.extend(inside.map(|id| (id, what)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use model::Snapshot;
+
+    use super::*;
+
+    #[test]
+    fn a_record_that_is_not_understood_is_not_read() {
+        let unread = |record: Option<RuntimeRecord>| {
+            let frames = [Frame::python("schedule".into(), "".into(), None)].into();
+            let threads = vec![Thread { frames, ..Thread::default() }];
+            let process = Process { threads, records: Vec::from_iter(record), ..Process::default() };
+            let snapshot = Snapshot { processes: vec![process], ..Snapshot::default() };
+            let mut facts = Facts::bare(&snapshot, crate::LEXICON);
+            explain_each::<u32>(&mut facts, "test", (&["schedule"], "fibres"), |_, _, _, _| {});
+            facts.unread.len()
+        };
+        let records =
+            [RuntimeRecord::new("test", &1, Vec::new()), RuntimeRecord::new("test", &"one", Vec::new()), None];
+        assert_eq!(records.map(unread), [0, 1, 1]);
+    }
 }

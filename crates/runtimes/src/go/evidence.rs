@@ -67,7 +67,6 @@ impl On {
             Self::WaitGroup => "sync.WaitGroup",
             Self::Cond => "sync.Cond",
             Self::Sleep => "time.Sleep",
-            Self::Listener | Self::Network => "the network poller",
             _ => return None,
         })
     }

@@ -139,7 +139,6 @@ fn actor<'a>(base: Actor<'a>, routine: &'a Routine, row: &Row, has_stayed: Optio
     let noun = match (on, object) {
         (On::Send, 0) => "chan send (nil chan)",
         (On::Receive, 0) => "chan receive (nil chan)",
-        (On::Listener | On::Network, _) => &routine.state,
         _ => on.noun().unwrap_or(&routine.state),
     };
     Actor {

@@ -21,7 +21,7 @@ use facts::{Facts, Meaning, Purport, Role};
 use model::profile::Location;
 use model::{Frame, Process, RuntimeRecord};
 
-use crate::runtime::{Runtime, Target, function, mark_unread, records};
+use crate::runtime::{Runtime, Target, explain_each, function};
 
 pub struct Go;
 
@@ -31,12 +31,7 @@ impl Runtime for Go {
     }
 
     fn explain(&self, facts: &mut Facts) {
-        mark_unread(facts, RUNTIME, &["runtime.mstart", "runtime.mcall"], "goroutines");
-        for (family, process) in facts.snapshot.processes.iter().enumerate() {
-            if let Some((last, first)) = records(process, RUNTIME) {
-                explain::add(facts, family, &last, first.as_ref());
-            }
-        }
+        explain_each(facts, RUNTIME, (&["runtime.mstart", "runtime.mcall"], "goroutines"), explain::add);
     }
 
     fn role(&self, _: &Process, frame: &Frame) -> Option<Role> {

@@ -22,7 +22,7 @@ use facts::{Facts, Meaning, Role};
 use model::profile::Location;
 use model::{Frame, Process, RuntimeRecord};
 
-use crate::runtime::{GeneratedCode, Runtime, Space, Target, function, mark_unread, records};
+use crate::runtime::{GeneratedCode, Runtime, Space, Target, explain_each, function};
 
 pub struct Jvm;
 
@@ -36,12 +36,7 @@ impl Runtime for Jvm {
     }
 
     fn explain(&self, facts: &mut Facts) {
-        mark_unread(facts, RUNTIME, &["Unsafe_Park"], "the locks of java.util.concurrent");
-        for (family, process) in facts.snapshot.processes.iter().enumerate() {
-            if let Some((last, first)) = records(process, RUNTIME) {
-                explain::add(facts, family, &last, first.as_ref());
-            }
-        }
+        explain_each(facts, RUNTIME, (&["Unsafe_Park"], "the locks of java.util.concurrent"), explain::add);
     }
 
     fn role(&self, _: &Process, frame: &Frame) -> Option<Role> {
