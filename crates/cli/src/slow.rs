@@ -5,9 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
-use analysis::motion::Advance;
-use analysis::slow::{Kind, Slowness, Steps};
-use analysis::why::{Cause, Diagnosis, Unhindered, Verdict};
+use analysis::why::{Diagnosis, Unhindered, Verdict};
 use capture::dump::{Dumper, Options, Target};
 use capture::sampler::{self, Sampler, Targets};
 use model::profile::{ALL_TIME, Profile};
@@ -31,7 +29,7 @@ pub fn watch(options: Options, targets: &[Target]) -> Snapshot {
     let moves = diagnosis.verdict == Verdict::Progressing
         || (diagnosis.verdict == Verdict::Unknown && diagnosis.unhindered == Unhindered::Moves);
     // A short watch that ends in `unknown` says to try a longer one, so only `idle` has to be checked after it.
-    let is_in_doubt = may_move_unseen(&diagnosis) && (beside.is_some() || diagnosis.verdict == Verdict::Idle);
+    let is_in_doubt = diagnosis.may_move_unseen() && (beside.is_some() || diagnosis.verdict == Verdict::Idle);
     drop(diagnosis);
     if !moves && !is_in_doubt {
         return snapshot;
@@ -49,18 +47,6 @@ pub fn watch(options: Options, targets: &[Target]) -> Snapshot {
         _ => {}
     }
     snapshot
-}
-
-/// Whether the verdict may only mean that every look fell in one of many waits.
-fn may_move_unseen(diagnosis: &Diagnosis) -> bool {
-    let mut doubts = diagnosis.findings.iter().filter(|finding| finding.verdict == Verdict::Unknown).peekable();
-    match diagnosis.verdict {
-        Verdict::Idle => diagnosis.graph.advance() == Advance::Faint,
-        Verdict::Unknown if diagnosis.graph.snapshot.failures.is_empty() && doubts.peek().is_some() => {
-            doubts.all(|finding| matches!(finding.cause, Cause::Busy | Cause::Creeping))
-        }
-        _ => false,
-    }
 }
 
 /// A thread that samples. Nothing waits for it unless the job moves.
@@ -141,40 +127,12 @@ pub fn snapshot_of(bytes: &[u8]) -> anyhow::Result<Snapshot> {
 /// The verdict, with the bottlenecks of a job that moves.
 pub fn diagnose(snapshot: &Snapshot) -> Diagnosis<'_> {
     let mut diagnosis = analysis::why::diagnose(runtimes::explain(snapshot));
-    let is_recording = snapshot.processes.iter().all(|process| process.threads.is_empty());
-    let is_in_doubt = diagnosis.verdict != Verdict::Progressing && !is_recording;
-    if is_in_doubt && !may_move_unseen(&diagnosis) {
-        return diagnosis;
-    }
-    let Some(profile) = enclosed_profile(snapshot) else { return diagnosis };
-    diagnosis.slow = analysis::slow::analyse(&profile, runtimes::LEXICON.meaning).map(|mut slow| {
-        let logs = diagnosis.graph.families.iter().filter_map(|family| family.log.as_ref());
-        let collectives = logs.map(|log| log.called_in_watch).filter(|&count| count > 0).min();
-        if let (None, Some(count), Some(over)) =
-            (slow.steps.as_ref().filter(|it| it.count > 0), collectives, diagnosis.watched)
-        {
-            slow.set_steps(Steps { counter: None, count, over });
-        }
+    diagnosis.add_samples(|| {
+        let profile = enclosed_profile(snapshot)?;
+        let mut slow = analysis::slow::analyse(&profile, runtimes::LEXICON.meaning)?;
         slow.notices.extend(profile.quality.notices.iter().cloned());
-        slow
+        Some(slow)
     });
-    if is_in_doubt {
-        let is_contended = |slow: &Slowness| {
-            slow.bottlenecks.iter().any(|it| matches!(it.kind, Kind::Lock | Kind::Gil | Kind::Straggler))
-        };
-        diagnosis.slow.take_if(|slow| !slow.has_passage || !is_contended(slow));
-        if diagnosis.slow.is_some() {
-            (diagnosis.verdict, diagnosis.rule) = (Verdict::Progressing, "waits-end");
-            diagnosis.findings.clear();
-        }
-    } else if is_recording && let Some(slow) = &diagnosis.slow {
-        // Samples do not tell a spin or a retry from work, but without any the job has certainly not been seen to move.
-        (diagnosis.verdict, diagnosis.rule) = if slow.has_run {
-            (Verdict::Progressing, "recorded-running")
-        } else {
-            (Verdict::Unknown, "recorded-at-rest")
-        };
-    }
     diagnosis
 }
 

@@ -10,6 +10,7 @@ mod meeting;
 mod needs;
 mod ranks;
 mod rules;
+mod sampled;
 #[cfg(test)]
 mod scene;
 mod verdict;

@@ -147,7 +147,7 @@ pub fn job(threads: impl IntoIterator<Item = Sketch>) -> Job {
 }
 
 impl Job {
-    pub fn diagnose<T>(&self, read: impl FnOnce(&Diagnosis) -> T) -> T {
+    pub fn diagnose<T>(&self, read: impl FnOnce(&mut Diagnosis) -> T) -> T {
         let families: Vec<_> = self.threads.chunk_by(|a, b| a.pid == b.pid).collect();
         let process = |sketches: &&[Sketch]| {
             let threads = sketches.iter().map(|it| it.thread.clone()).collect();
@@ -166,7 +166,7 @@ impl Job {
             sketches[0].family.iter().for_each(|edit| edit(family));
         }
         self.edit.iter().for_each(|edit| edit(&mut facts));
-        read(&diagnose(facts))
+        read(&mut diagnose(facts))
     }
 
     pub fn answer(&self) -> Answer {

@@ -35,6 +35,10 @@ fn when<'a>(case: &Case, applies: bool, ruling: Ruling<'a>) -> Option<Ruling<'a>
     (case.is_needed_now() && applies).then_some(ruling)
 }
 
+fn is_pressed_only_by(case: &Case, is_such: impl Fn(&Node) -> bool) -> bool {
+    case.pressing_waiters().next().is_some() && case.pressing_waiters().all(is_such)
+}
+
 /// Workers that take turns at one socket, as in a pre-forking server.
 fn taking_turns<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
     let is_server = case.is_needed_now() && case.actor.listens == Some(Listens::ForAnyone);
@@ -67,15 +71,13 @@ fn serves<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
     let is_fed = (waits_for_work || polls) && !actor.asks_server && case.all.is_listening[actor.family];
     let is_receiving = |waiter: &Node| waiter.part.as_ref().is_some_and(|part| part.operation.is_receive());
     let listens = actor.listens == Some(Listens::ForAnyone) && !actor.asks_server;
-    let all_receive = case.pressing_waiters().next().is_some() && case.pressing_waiters().all(is_receiving);
-    when(case, (listens || is_fed) && all_receive, unknown(Cause::Serving))
+    when(case, (listens || is_fed) && is_pressed_only_by(case, is_receiving), unknown(Cause::Serving))
 }
 
 fn creeps<'a>(case: &Case<'_, 'a>) -> Option<Ruling<'a>> {
     // A full pipe wakes its writer only once a page has been read, which a reader that gets on may take seconds over.
     let wants_room = |waiter: &Node| waiter.need.as_ref().is_some_and(|need| need.nature == Nature::Output);
-    let has_moved = case.all.is_anything_moving;
-    let is_paced = has_moved && case.pressing_waiters().next().is_some() && case.pressing_waiters().all(wants_room);
+    let is_paced = case.all.is_anything_moving && is_pressed_only_by(case, wants_room);
     let ruling = if is_paced { Ruling::Harmless } else { unknown(Cause::Creeping) };
     when(case, case.node.activity == Activity::Ticking, ruling)
 }

@@ -185,6 +185,7 @@ fn cases() -> Vec<(&'static str, Verdict, Job)> {
     let joining_job = Operation::new("init", Shape::Setup { is_first: true });
     let handout = Operation::new("broadcast", Shape::Handout);
     let on_channel = |nature| main().posed(Pose::Other).waits(nature, &[Party::Outside]);
+    let behind_full_pipe = || main().posed(Pose::Other).waits(Nature::Output, &[Party::Thread(2)]);
     let same_loop = |sketch: Sketch| sketch.edited(|it| it.frames = main().thread.frames);
     let usually_pausing = || rank(0, 2).logs(Log { usual_pause_ms: 2500, ..log(4, true) });
     let task = |facts: &mut facts::Facts| {
@@ -250,6 +251,8 @@ fn cases() -> Vec<(&'static str, Verdict, Job)> {
         ),
         ("holder-stands-still", Stuck, job([waiting(), absent().waits(Nature::Signal, &[]), thread(101, 7).listens()])),
         ("holder-creeps", Unknown, behind_lock(other().does(Ticking))),
+        ("holder-creeps", Unknown, job([behind_full_pipe(), other().does(Ticking)])),
+        ("holder-creeps", Progressing, job([behind_full_pipe(), other().does(Ticking), thread(1, 3).does(Working)])),
         ("holder-not-read", Unknown, behind_lock(other().edited(|it| it.wait = None))),
         (
             "holder-has-busy-sibling",
