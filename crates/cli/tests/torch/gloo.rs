@@ -29,7 +29,7 @@ fn the_guilty_rank_in_each_mode() {
 #[test]
 fn the_guilty_rank_under_torchrun() {
     let _alone = alone();
-    for mode in ["skip", "loader", "mismatch"] {
+    for mode in ["skip", "loader", "mismatch"].into_iter().filter(|&mode| IS_FULL || mode == "loader") {
         let scratch = Scratch::new();
         let mut command = Command::new(tool("torch/bin/torchrun"));
         command.args([

@@ -6,7 +6,7 @@ mod common;
 mod frameworks;
 mod gloo;
 mod nccl;
-#[cfg(feature = "torch-releases")]
+#[cfg(feature = "torch-full")]
 mod releases;
 #[path = "../common/stated.rs"]
 mod stated;
@@ -17,6 +17,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use common::*;
 use serde_json::{Value, json};
+
+/// Each job takes seconds to start, so variations on one are left to `scripts/test --torch-full`.
+const IS_FULL: bool = cfg!(feature = "torch-full");
 
 /// Ranks spin while they wait, so two jobs at once would starve each other.
 fn alone() -> MutexGuard<'static, ()> {

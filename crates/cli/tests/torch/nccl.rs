@@ -6,7 +6,8 @@ const MODES: [&str; 4] = ["absent", "groups", "logging", "skipped"];
 
 #[test]
 fn each_mode_with_each_rank_guilty_live_saved_and_dumped() {
-    for (mode, guilty) in MODES.into_iter().flat_map(|mode| (0..4).map(move |guilty| (mode, guilty))) {
+    let ranks = |own| (0..4).filter(move |&rank| IS_FULL || rank == own);
+    for (mode, guilty) in MODES.into_iter().zip(0..).flat_map(|(mode, own)| ranks(own).map(move |rank| (mode, rank))) {
         let (job, named) = (Job::start(&mut Job::mode(mode, guilty)), format!("rank {guilty}.*all_reduce #"));
         let diagnosis = job.assert_blames(guilty, &format!("rank {guilty}"));
         let edge =

@@ -1,4 +1,4 @@
-//! Other releases of PyTorch, which `scripts/test --torch-releases` installs.
+//! Other releases of PyTorch, which `scripts/test --torch-full` installs.
 
 use crate::*;
 
