@@ -28,7 +28,7 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let cores = CoreReader::new(None, false);
-    let open = |path| anyhow::Ok(merge::merge(stored::open(&[path], &cores)?).job);
+    let open = |path| anyhow::Ok(merge::merge(stored::open(&[path], &cores, true)?).job);
     let mut both = [open(arguments.before)?, open(arguments.after)?];
     both.sort_by_key(|job| job.processes.iter().map(|process| process.taken_at_ms).max());
     let [before, after] = &both;

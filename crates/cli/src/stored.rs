@@ -7,6 +7,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, bail, ensure};
 use capture::core_file::CoreReader;
+use facts::ByStack;
 use model::snapshot_file::Reader;
 use model::{Failure, Snapshot};
 use runtimes::torch::dumps;
@@ -14,7 +15,6 @@ use runtimes::torch::dumps;
 use crate::file_kind::FileKind;
 use crate::opened::{self, Opened};
 
-const MOST_THREADS: usize = 8;
 /// Fewer files are not worth a thread, and would keep their stacks apart.
 const FILES_PER_THREAD: usize = 2;
 
@@ -26,10 +26,21 @@ struct Readers {
 }
 
 /// Reads snapshots, Flight Recorder dumps, folders of either, and core files. One that cannot be read gives a failure, unless none can.
-pub fn open(paths: &[PathBuf], cores: &CoreReader) -> anyhow::Result<Vec<Snapshot>> {
+pub fn open(paths: &[PathBuf], cores: &CoreReader, with_locals: bool) -> anyhow::Result<Vec<Snapshot>> {
     let (mut parts, mut errors) = (Vec::new(), Vec::new());
     let files = paths.iter().map(|path| files_in(path)).collect::<anyhow::Result<Vec<_>>>()?.concat();
-    for (outcome, path) in open_all(&files, cores).into_iter().zip(files) {
+    let open_share = |files: &[PathBuf]| {
+        let (mut readers, mut has_locals) = (Readers::default(), ByStack::default());
+        let open = |path: &PathBuf| {
+            let mut snapshots = open_one(path, &mut readers, cores)?;
+            if !with_locals {
+                drop_locals(&mut snapshots, &mut has_locals);
+            }
+            anyhow::Ok(snapshots)
+        };
+        files.iter().map(open).collect()
+    };
+    for (outcome, path) in model::in_shares(&files, FILES_PER_THREAD, open_share).into_iter().zip(files) {
         match outcome {
             Ok(snapshots) => parts.extend(snapshots),
             Err(error) => errors.push((path, error)),
@@ -47,25 +58,6 @@ pub fn open(paths: &[PathBuf], cores: &CoreReader) -> anyhow::Result<Vec<Snapsho
     };
     parts.push(Snapshot { failures: errors.into_iter().map(failure).collect(), ..Snapshot::default() });
     Ok(parts)
-}
-
-fn open_all(files: &[PathBuf], cores: &CoreReader) -> Vec<anyhow::Result<Vec<Snapshot>>> {
-    let open_some = |files: &[PathBuf]| {
-        let mut readers = Readers::default();
-        files.iter().map(|path| open_one(path, &mut readers, cores)).collect::<Vec<_>>()
-    };
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
-    let mut shares = files.chunks(files.len().div_ceil(threads).max(FILES_PER_THREAD));
-    std::thread::scope(|scope| {
-        let own = shares.next().unwrap_or_default();
-        let start = |share| (share, std::thread::Builder::new().spawn_scoped(scope, move || open_some(share)));
-        let others: Vec<_> = shares.map(start).collect();
-        let mut outcomes = open_some(own);
-        for (share, thread) in others {
-            outcomes.extend(thread.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(|| open_some(share)));
-        }
-        outcomes
-    })
 }
 
 fn files_in(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
@@ -110,8 +102,7 @@ fn open_one(path: &Path, readers: &mut Readers, cores: &CoreReader) -> anyhow::R
 }
 
 /// Values that were saved with `--locals` are shown only with `--locals`.
-pub fn drop_locals(snapshots: &mut [Snapshot]) {
-    let mut has_locals = facts::ByStack::default();
+fn drop_locals(snapshots: &mut [Snapshot], has_locals: &mut ByStack<bool>) {
     for thread in
         snapshots.iter_mut().flat_map(|snapshot| &mut snapshot.processes).flat_map(|process| &mut process.threads)
     {

@@ -72,10 +72,7 @@ pub fn read(targets: &[Target], options: Options, files: &Files) -> anyhow::Resu
     if let Some(folder) = &files.sysroot {
         anyhow::ensure!(folder.is_dir(), "--sysroot {} is not a folder", folder.display());
     }
-    let mut parts = stored::open(&paths, &CoreReader::new(files.sysroot.clone(), options.locals))?;
-    if !options.locals {
-        stored::drop_locals(&mut parts);
-    }
+    let mut parts = stored::open(&paths, &CoreReader::new(files.sysroot.clone(), options.locals), options.locals)?;
     // Ctrl-C ends a watch early, and what it has read is still shown and saved.
     let _deferral = options.watch.map(|_| sys::signals::defer());
     parts.extend((!live.is_empty()).then(|| match options.samples {

@@ -252,7 +252,9 @@ impl Reader {
             file.stacks.get(index).map(Arc::clone).inspect(|it| file.frames_named += it.len()).ok_or("no such stack")
         };
         let process = file.snapshot.processes.last_mut().ok_or("no process before it");
-        match serde_json::from_slice(line).map_err(|error| format!("bad JSON in column {}", error.column()))? {
+        // Checking the line once is quicker than checking each string.
+        let text = str::from_utf8(line).map_err(|error| error.to_string())?;
+        match serde_json::from_str(text).map_err(|error| format!("bad JSON in column {}", error.column()))? {
             Record::Failure(failure) => file.snapshot.failures.push(failure),
             Record::Process(next) => {
                 process.into_iter().for_each(|finished| finished.threads.shrink_to_fit());

@@ -4,10 +4,12 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use facts::{Actor, Facts, Family, Id, Kind, Nature, Pool, Reach, Retries, Roles, Urgency};
-use model::Snapshot;
+use model::{Process, Snapshot, Thread};
 
 use super::meeting::{Part, Standing};
 use crate::motion::{Activity, Advance, Summary, advance_of_process, summarise};
+
+const ACTORS_AT_ONCE: usize = 1 << 14;
 
 pub struct Node<'a> {
     pub actor: Actor<'a>,
@@ -108,15 +110,19 @@ impl<'a> Node<'a> {
 impl<'a> Graph<'a> {
     pub(super) fn new(facts: Facts<'a>) -> Self {
         let Facts { snapshot, roles, mut actors, families, pools, .. } = facts;
-        let node = |actor: Actor<'a>| {
-            let summary = (actor.kind == Kind::Thread).then(|| summarise(&roles, actor.process, actor.thread));
-            Node::new(actor, summary.flatten())
+        let lexicon = roles.lexicon;
+        let summarise_all = |threads: &[Option<(&Process, &Thread)>]| {
+            let roles = Roles::new(lexicon);
+            threads.iter().map(|it| it.and_then(|(process, thread)| summarise(&roles, process, thread))).collect()
         };
         // A large job has a million, so the actors' memory is given back as they become nodes.
         let mut nodes = Vec::with_capacity(actors.len());
         actors.reverse();
         while !actors.is_empty() {
-            nodes.extend(actors.drain(actors.len().saturating_sub(1 << 16)..).rev().map(node));
+            let start = actors.len().saturating_sub(ACTORS_AT_ONCE);
+            let threads = actors[start..].iter().map(|it| (it.kind == Kind::Thread).then_some((it.process, it.thread)));
+            let summaries = model::in_shares(&Vec::from_iter(threads), ACTORS_AT_ONCE / 8, summarise_all);
+            nodes.extend(actors.drain(start..).zip(summaries).rev().map(|(actor, summary)| Node::new(actor, summary)));
             actors.shrink_to_fit();
         }
         Self { nodes, snapshot, roles, families, pools, jobs: Vec::new() }

@@ -18,10 +18,10 @@ pub struct Ray;
 impl Runtime for Ray {
     fn explain(&self, facts: &mut Facts) {
         let processes = &facts.snapshot.processes;
-        let has_core = |process: &Process| {
-            let mut frames =
-                process.threads.iter().filter(|_| process.python.is_some()).flat_map(|it| it.frames.iter());
-            frames.any(|frame| frame.module.starts_with(CORE))
+        let mut in_core = facts::ByStack::default();
+        let mut has_core = |process: &Process| {
+            let mut stacks = process.threads.iter().filter(|_| process.python.is_some()).map(|it| &it.frames);
+            stacks.any(|stack| *in_core.get(stack, || stack.iter().any(|frame| frame.module.starts_with(CORE))))
         };
         let [has_node, has_head] = [NODE, HEAD].map(|name| processes.iter().any(|process| process.name == name));
         let (mut busy, mut waiters) = (Vec::new(), Vec::new());

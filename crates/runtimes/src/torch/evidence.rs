@@ -1,5 +1,6 @@
 //! What is kept of a rank. Snapshots store it, so a field keeps its name and its meaning.
 
+use compact_str::CompactString;
 use facts::Members;
 use serde::{Deserialize, Serialize};
 
@@ -68,15 +69,16 @@ pub struct Ring {
     pub entries: Vec<Entry>,
 }
 
+/// A large job has a million, so their short texts are kept inline.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Entry {
     pub id: u64,
-    pub group: String,
+    pub group: CompactString,
     #[serde(skip_serializing_if = "is_default")]
-    pub label: String,
+    pub label: CompactString,
     /// Such as `nccl:all_reduce` or `nccl:send 0->1`.
-    pub name: String,
+    pub name: CompactString,
     /// The group's counts of collectives and of transfers, this one included.
     pub collectives: u64,
     #[serde(skip_serializing_if = "is_default")]
@@ -107,4 +109,4 @@ pub enum State {
 }
 
 /// A type and its sizes.
-pub type Tensor = (String, Vec<i64>);
+pub type Tensor = (CompactString, Vec<i64>);

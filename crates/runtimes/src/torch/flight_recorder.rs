@@ -199,7 +199,7 @@ impl Reader<'_> {
         let tensor = |(count, code): (i64, u8)| {
             let count = usize::try_from(count).ok().filter(|&count| count <= MOST_DIMENSIONS.min(sizes.len()))?;
             let name = layout::SCALAR_TYPES.split(' ').nth(code.into()).map_or(format!("type {code}"), str::to_owned);
-            Some((name, sizes.by_ref().take(count).collect()))
+            Some((name.into(), sizes.by_ref().take(count).collect()))
         };
         dimensions.into_iter().zip(types).map(tensor).collect()
     }

@@ -1,6 +1,6 @@
 //! Where `c10d::FlightRecorder` keeps its fields, in builds with libstdc++'s C++11 ABI.
 //!
-//! `scripts/test --torch-releases` checks each row against the headers in that release's wheel.
+//! `scripts/test --torch-full` checks each row against the headers in that release's wheel.
 
 /// Offsets in the recorder.
 pub mod recorder {

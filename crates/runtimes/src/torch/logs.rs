@@ -8,7 +8,7 @@ use model::{Name, Process, Stack};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use serde::Deserialize;
 
-use super::evidence::{Arguments, Entry, Evidence, RUNTIME, Ring, State};
+use super::evidence::{Arguments, Entry, Evidence, RUNTIME, Ring, State, Tensor};
 use super::ring::{closes_batch, is_queued};
 
 pub const WORLD_LABEL: &str = "default_pg";
@@ -40,6 +40,22 @@ struct Marks {
     oldest_pending: Option<u64>,
 }
 
+/// A rank's records.
+pub struct Parsed<'a> {
+    /// Absent if it is damaged.
+    last: Option<Evidence>,
+    stacks: &'a [Stack],
+    earlier: Option<Earlier>,
+}
+
+impl<'a> Parsed<'a> {
+    pub fn of(process: &'a Process) -> Option<Self> {
+        let mut records = process.records.iter().filter(|record| &*record.runtime == RUNTIME);
+        let (last, earlier) = (records.next_back()?, records.next().and_then(|record| record.data().ok()));
+        Some(Self { last: last.data().ok(), stacks: &last.stacks, earlier })
+    }
+}
+
 /// Shares what the ranks of a job have in common.
 #[derive(Default)]
 pub struct Translator {
@@ -66,11 +82,10 @@ pub fn shape_of(collective: &str) -> Shape {
 
 impl Translator {
     /// To be called for each process in turn.
-    pub fn translate(&mut self, process: &Process, family: &mut Family) -> Known {
+    pub fn translate(&mut self, process: &Process, parsed: Option<Parsed>, family: &mut Family) -> Known {
         self.processes += 1;
-        let mut records = process.records.iter().filter(|record| &*record.runtime == RUNTIME);
-        let Some(last) = records.next_back() else { return Known::default() };
-        let Ok(evidence) = last.data::<Evidence>() else {
+        let Some(Parsed { last, stacks, earlier }) = parsed else { return Known::default() };
+        let Some(evidence) = last else {
             family
                 .notices
                 .push("what the snapshot holds of PyTorch is damaged, so ranks are judged by their stacks".into());
@@ -85,8 +100,7 @@ impl Translator {
         }
         let groups = self.groups(&evidence);
         if evidence.has_joined && evidence.problem.is_none() {
-            let earlier = records.next().and_then(|record| record.data::<Earlier>().ok());
-            let rank = Rank { process, stacks: &last.stacks, groups: &groups };
+            let rank = Rank { process, stacks, groups: &groups };
             let log = self.log(&rank, &evidence.rings, earlier);
             // One look at a ring that moves tells nothing.
             family.log = (log.has_advanced || !evidence.rings.iter().any(|ring| ring.is_torn)).then(|| log.into());
@@ -158,7 +172,7 @@ impl Translator {
     fn add_reached(&mut self, log: &mut Log, rank: &Rank, ring: &Ring) {
         let first = log.reached.len();
         for entry in &ring.entries {
-            let (group, (backend, name)) = (&rank.groups[&entry.group], self.backend_and_name(entry));
+            let (group, (backend, name)) = (&rank.groups[&*entry.group], self.backend_and_name(entry));
             let is_it = |known: &Reached| Rc::ptr_eq(&known.group, group) && known.backend == backend;
             let at = log.reached[first..].iter().position(is_it).map_or(log.reached.len(), |at| first + at);
             if at == log.reached.len() {
@@ -190,7 +204,7 @@ impl Translator {
     /// `batch` is one entry, or several that end together.
     fn operation(&mut self, rank: &Rank, batch: &[&Entry]) -> Operation {
         let first = batch[0];
-        let (group, (backend, mut name)) = (&rank.groups[&first.group], self.backend_and_name(first));
+        let (group, (backend, mut name)) = (&rank.groups[&*first.group], self.backend_and_name(first));
         let is_transfer = matches!(&*name, "send" | "recv" | "recvAnySource" | "recv_anysource");
         let mut legs = Vec::new();
         for (entry, (own, peer, is_send)) in batch.iter().filter_map(|entry| Some((entry, leg(&entry.name)?))) {
@@ -205,8 +219,7 @@ impl Translator {
         }
         let is_alone = batch.iter().filter(|entry| !closes_batch(&entry.name)).count() == 1;
         let has_equal_inputs = EQUAL_INPUTS.iter().any(|part| name.contains(part)) && !name.contains("sparse");
-        let elements =
-            |(kind, sizes): &(String, Vec<i64>)| (kind.clone(), sizes.iter().fold(1, |n: i64, &it| n.wrapping_mul(it)));
+        let elements = |(kind, sizes): &Tensor| (kind.clone(), sizes.iter().fold(1, |n: i64, &it| n.wrapping_mul(it)));
         let signature = || FxBuildHasher.hash_one(first.tensors.iter().map(elements).collect::<Vec<_>>());
         let age_ms = rank.process.taken_at_ms.checked_sub(first.created_ms);
         let latest_ms = first.timeout_ms.saturating_add(LONGEST_SHUTDOWN_MS);
@@ -264,9 +277,8 @@ fn leg(name: &str) -> Option<(u32, u32, bool)> {
 
 /// `Float[4,2]`.
 fn sizes(entry: &Entry) -> Option<String> {
-    let tensor = |(kind, sizes): &(String, Vec<i64>)| {
-        format!("{kind}[{}]", sizes.iter().map(i64::to_string).collect::<Vec<_>>().join(","))
-    };
+    let tensor =
+        |(kind, sizes): &Tensor| format!("{kind}[{}]", sizes.iter().map(i64::to_string).collect::<Vec<_>>().join(","));
     let more = (entry.tensors.len() > TENSORS_SHOWN).then(|| "…".to_owned());
     let shown: Vec<_> = entry.tensors.iter().take(TENSORS_SHOWN).map(tensor).chain(more).collect();
     (!shown.is_empty()).then(|| shown.join(" "))

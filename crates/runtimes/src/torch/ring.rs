@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use compact_str::CompactString;
 use rustc_hash::FxHashMap;
 
 use super::evidence::{Entry, Ring, State};
@@ -68,9 +69,9 @@ pub fn summarise(heads: &[Head], mut complete: impl FnMut(usize, &mut Entry, boo
         let head = &heads[at];
         let mut entry = Entry {
             id: head.id,
-            group: head.group.to_string(),
-            label: head.label.to_string(),
-            name: head.name.to_string(),
+            group: CompactString::new(&head.group),
+            label: CompactString::new(&head.label),
+            name: CompactString::new(&head.name),
             collectives: head.collectives,
             transfers: head.transfers,
             state: states[at],

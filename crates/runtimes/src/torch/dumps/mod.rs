@@ -195,9 +195,9 @@ fn tensors(entry: Node) -> Vec<Tensor> {
     let list = |key| entry.get(key).into_iter().flat_map(Node::items).take(MOST_TENSORS);
     let has_inputs = list("input_sizes").next().is_some();
     let (sizes, types) = if has_inputs { ("input_sizes", "input_dtypes") } else { ("output_sizes", "output_dtypes") };
-    let mut types = list(types).map(|kind| name(kind).filter(|name| name.len() <= 32).unwrap_or_default().to_owned());
+    let mut types = list(types).map(|kind| name(kind).filter(|name| name.len() <= 32).unwrap_or_default());
     let sizes_of = |tensor: Node| tensor.items().take(MOST_DIMENSIONS).filter_map(Node::integer).collect();
-    list(sizes).map(|tensor| (types.next().unwrap_or_default(), sizes_of(tensor))).collect()
+    list(sizes).map(|tensor| (types.next().unwrap_or_default().into(), sizes_of(tensor))).collect()
 }
 
 #[cfg(test)]
