@@ -12,6 +12,7 @@ pub struct Merged {
 
 pub fn merge(parts: Vec<Snapshot>) -> Merged {
     let mut job = Snapshot::default();
+    job.processes.reserve(parts.iter().map(|part| part.processes.len()).sum());
     let mut places: FxHashMap<(String, u32, Option<u32>), usize> = FxHashMap::default();
     let mut earlier: FxHashMap<usize, Process> = FxHashMap::default();
     let mut hosts = Namesakes::default();

@@ -21,7 +21,7 @@ pub use managed::{ManagedThread, Routine};
 pub use memory::{Bytes, Contents, Memory, MemoryCopy};
 pub use motion::{Motion, Watch};
 pub use runtime_record::RuntimeRecord;
-pub use shares::in_shares;
+pub use shares::{in_shares, made_ahead};
 pub use snapshot::*;
 pub use track::{Asleep, Look, Scene, Track};
 pub use wait::{Blocker, Connection, Holder, Traffic, Via, Wait};

@@ -140,8 +140,9 @@ fn native(frames: &[Frame]) -> Native {
 
 /// Known only if the process runs the threads of just one.
 fn backend(process: &Process) -> Option<Name> {
-    let runs = |part: &str| process.threads.iter().any(|thread| thread.name.to_lowercase().contains(part));
-    match (runs("gloo"), runs("nccl")) {
+    let parts = || process.threads.iter().flat_map(|thread| thread.name.as_bytes().windows(4));
+    let runs = |backend: &[u8; 4]| parts().any(|part| part.eq_ignore_ascii_case(backend));
+    match (runs(b"gloo"), runs(b"nccl")) {
         (true, false) => Some("gloo".into()),
         (false, true) => Some("NCCL".into()),
         _ => None,

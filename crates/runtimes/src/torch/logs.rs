@@ -3,6 +3,7 @@
 use std::hash::BuildHasher;
 use std::rc::Rc;
 
+use compact_str::{CompactString, CompactStringExt, ToCompactString, format_compact};
 use facts::{Family, Group, Leg, Log, Operation, Reached, Shape};
 use model::{Name, Process, Stack};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
@@ -82,7 +83,7 @@ pub fn shape_of(collective: &str) -> Shape {
 
 impl Translator {
     /// To be called for each process in turn.
-    pub fn translate(&mut self, process: &Process, parsed: Option<Parsed>, family: &mut Family) -> Known {
+    pub fn translate(&mut self, process: &Process, parsed: Option<&mut Parsed>, family: &mut Family) -> Known {
         self.processes += 1;
         let Some(Parsed { last, stacks, earlier }) = parsed else { return Known::default() };
         let Some(evidence) = last else {
@@ -98,14 +99,14 @@ impl Translator {
                           raise TORCH_FR_BUFFER_SIZE";
             family.notices.push(notice.into());
         }
-        let groups = self.groups(&evidence);
+        let groups = self.groups(evidence);
         if evidence.has_joined && evidence.problem.is_none() {
             let rank = Rank { process, stacks, groups: &groups };
-            let log = self.log(&rank, &evidence.rings, earlier);
+            let log = self.log(&rank, &evidence.rings, earlier.as_ref());
             // One look at a ring that moves tells nothing.
             family.log = (log.has_advanced || !evidence.rings.iter().any(|ring| ring.is_torn)).then(|| log.into());
         }
-        Known { groups, calls: evidence.calls }
+        Known { groups, calls: std::mem::take(&mut evidence.calls) }
     }
 
     fn name(&mut self, text: &str) -> Name {
@@ -134,11 +135,11 @@ impl Translator {
         found.into_iter().map(group).collect()
     }
 
-    fn log(&mut self, rank: &Rank, rings: &[Ring], earlier: Option<Earlier>) -> Log {
+    fn log(&mut self, rank: &Rank, rings: &[Ring], earlier: Option<&Earlier>) -> Log {
         let mut log = Log::default();
         let mut pending = Vec::new();
         for ring in rings {
-            let then = earlier.as_ref().map(|earlier| earlier.rings.iter().find(|marks| marks.address == ring.address));
+            let then = earlier.map(|earlier| earlier.rings.iter().find(|marks| marks.address == ring.address));
             let has_lasted = then.is_none_or(|then| then.is_some_and(|it| it.oldest_pending == ring.oldest_pending));
             log.has_advanced |= then.is_some_and(|then| !has_lasted || then.is_some_and(|it| it.count != ring.count));
             log.count = log.count.saturating_add(ring.count);
@@ -276,10 +277,11 @@ fn leg(name: &str) -> Option<(u32, u32, bool)> {
 }
 
 /// `Float[4,2]`.
-fn sizes(entry: &Entry) -> Option<String> {
-    let tensor =
-        |(kind, sizes): &Tensor| format!("{kind}[{}]", sizes.iter().map(i64::to_string).collect::<Vec<_>>().join(","));
-    let more = (entry.tensors.len() > TENSORS_SHOWN).then(|| "…".to_owned());
-    let shown: Vec<_> = entry.tensors.iter().take(TENSORS_SHOWN).map(tensor).chain(more).collect();
-    (!shown.is_empty()).then(|| shown.join(" "))
+fn sizes(entry: &Entry) -> Option<CompactString> {
+    let tensor = |(kind, sizes): &Tensor| {
+        format_compact!("{kind}[{}]", sizes.iter().map(i64::to_compact_string).join_compact(","))
+    };
+    let more = (entry.tensors.len() > TENSORS_SHOWN).then(|| "…".into());
+    let shown = entry.tensors.iter().take(TENSORS_SHOWN).map(tensor).chain(more);
+    (!entry.tensors.is_empty()).then(|| shown.join_compact(" "))
 }

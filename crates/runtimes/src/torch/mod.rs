@@ -19,8 +19,6 @@ use model::{Frame, Process, RuntimeRecord};
 
 use crate::runtime::{Runtime, Target};
 
-const PARSED_AT_ONCE: usize = 512;
-
 pub struct Torch;
 
 impl Runtime for Torch {
@@ -55,14 +53,12 @@ impl Runtime for Torch {
         threads::explain(facts);
         let mut translator = logs::Translator::default();
         let mut calls = calls::Calls::default();
-        let processes = Vec::from_iter(&facts.snapshot.processes);
-        let parse =
-            |some| model::in_shares(some, PARSED_AT_ONCE / 8, |share| share.iter().copied().map(Parsed::of).collect());
-        let parsed = processes.chunks(PARSED_AT_ONCE).flat_map(parse);
-        for ((process, parsed), family) in processes.iter().zip(parsed).zip(&mut facts.families) {
-            let known = translator.translate(process, parsed, family);
+        let processes = &facts.snapshot.processes;
+        model::made_ahead(processes, Parsed::of, |index, parsed| {
+            let family = &mut facts.families[index];
+            let known = translator.translate(&processes[index], parsed.as_mut(), family);
             calls.explain(&mut facts.actors[family.threads.clone()], &known);
-        }
+        });
         translator.doubt_unconfirmed_ends(&mut facts.families);
     }
 
