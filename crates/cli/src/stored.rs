@@ -29,6 +29,9 @@ struct Readers {
 pub fn open(paths: &[PathBuf], cores: &CoreReader, with_locals: bool) -> anyhow::Result<Vec<Snapshot>> {
     let (mut parts, mut errors) = (Vec::new(), Vec::new());
     let files = paths.iter().map(|path| files_in(path)).collect::<anyhow::Result<Vec<_>>>()?.concat();
+    if files.len() > FILES_PER_THREAD {
+        sys::heap::merge_freed_blocks_at_once();
+    }
     let open_share = |files: &[PathBuf]| {
         let (mut readers, mut has_locals) = (Readers::default(), ByStack::default());
         let open = |path: &PathBuf| {

@@ -5,6 +5,7 @@ pub mod bpf;
 pub mod cpu;
 pub mod descriptors;
 pub mod files;
+pub mod heap;
 pub mod host;
 pub mod launch;
 mod memory;
