@@ -63,8 +63,8 @@ impl<'a> Heading<'a> {
     fn timed(line: &'a str) -> Option<Self> {
         let (before, time, mut rest) = around(line, |word| time_us(word).is_some())?;
         let mut heading = Self { time_us: time_us(time), ..Self::thread(before) };
-        if let (period, after) = first_word(rest)
-            && is_digits(period)
+        let (period, after) = first_word(rest);
+        if is_digits(period)
             // With no event after it, a number is an address unless it stands alone or before one.
             && (first_word(after).0.ends_with(':') || after.trim().is_empty() || is_address(first_word(after).0))
         {
@@ -89,9 +89,8 @@ impl<'a> Heading<'a> {
 
     /// A thread's name may hold spaces and digits, so the fields are taken off its end.
     fn thread(mut text: &'a str) -> Self {
-        if let (outer, cpu) = last_word(text)
-            && cpu.strip_prefix('[').and_then(|cpu| cpu.strip_suffix(']')).is_some_and(is_digits)
-        {
+        let (outer, cpu) = last_word(text);
+        if cpu.strip_prefix('[').and_then(|cpu| cpu.strip_suffix(']')).is_some_and(is_digits) {
             text = outer;
         }
         let (outer, word) = last_word(text);
