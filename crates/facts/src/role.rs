@@ -60,6 +60,16 @@ pub struct Lexicon {
     pub meaning: fn(&Location) -> Option<crate::meaning::Meaning>,
 }
 
+impl Lexicon {
+    /// Knows no name, for tests on plain data.
+    pub const BLANK: Self = Self {
+        frame: |_, _| Role::Own,
+        kernel_function: |_| Role::Plumbing,
+        location: |_| Sampled::Other,
+        meaning: |_| None,
+    };
+}
+
 /// Works a value out once for each stack, of which the threads of a large job share few.
 pub struct ByStack<T>(FxHashMap<*const Frame, (Stack, T)>);
 

@@ -115,7 +115,7 @@ mod tests {
             let threads = vec![Thread { frames, ..Thread::default() }];
             let process = Process { threads, records: Vec::from_iter(record), ..Process::default() };
             let snapshot = Snapshot { processes: vec![process], ..Snapshot::default() };
-            let mut facts = Facts::bare(&snapshot, crate::LEXICON);
+            let mut facts = Facts::bare(&snapshot, facts::Lexicon::BLANK);
             explain_each::<u32>(&mut facts, "test", (&["schedule"], "fibres"), |_, _, _, _| {});
             facts.unread.len()
         };

@@ -2,20 +2,12 @@
 
 use std::rc::Rc;
 
-use facts::{Actor, Call, Facts, Family, Lexicon, Listens, Log, Nature, Operation, Party, Pose, Role, Sampled, Wait};
+use facts::{Actor, Call, Facts, Family, Lexicon, Listens, Log, Nature, Operation, Party, Pose, Wait};
 use model::{Failure, Frame, Motion, Process, Snapshot, Thread, Watch};
 
 use super::diagnosis::{Diagnosis, diagnose};
 use super::verdict::Verdict;
 use crate::motion::Activity;
-
-const LEXICON: Lexicon = Lexicon {
-    frame: |_, _| Role::Own,
-    kernel_function: |_| Role::Plumbing,
-    location: |_| Sampled::Other,
-    meaning: |_| None,
-};
-const WATCH: Watch = Watch { looks: 10, duration_ms: 1000, turnover: false };
 
 type Edit<T> = Box<dyn Fn(&mut T)>;
 type ActorEdit = Box<dyn Fn(&mut Actor)>;
@@ -158,7 +150,7 @@ impl Job {
         let failure = Failure { host: "far".into(), pid: None, reason: "no answer".into() };
         let failures = Vec::from_iter(self.has_failure.then_some(failure));
         let snapshot = Snapshot { processes: families.iter().map(process).collect(), failures };
-        let mut facts = Facts::bare(&snapshot, LEXICON);
+        let mut facts = Facts::bare(&snapshot, Lexicon::BLANK);
         for (sketch, actor) in self.threads.iter().zip(&mut facts.actors) {
             sketch.actor.iter().for_each(|edit| edit(actor));
         }

@@ -170,7 +170,7 @@ mod tests {
         let process =
             Process { pid: 1, threads: vec![Thread { tid: 1, ..Thread::default() }], records, ..Process::default() };
         let snapshot = Snapshot { processes: vec![process], ..Snapshot::default() };
-        Job::gather(&Facts::bare(&snapshot, crate::LEXICON))?.holders(("", 7)).map(|holders| holders.len())
+        Job::gather(&Facts::bare(&snapshot, facts::Lexicon::BLANK))?.holders(("", 7)).map(|holders| holders.len())
     }
 
     #[test]
