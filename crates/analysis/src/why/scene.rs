@@ -9,6 +9,8 @@ use super::diagnosis::{Diagnosis, diagnose};
 use super::verdict::Verdict;
 use crate::motion::Activity;
 
+const WATCH: Watch = Watch { looks: 10, duration_ms: 1000, turnover: false };
+
 type Edit<T> = Box<dyn Fn(&mut T)>;
 type ActorEdit = Box<dyn Fn(&mut Actor)>;
 
