@@ -50,14 +50,15 @@ pub fn retried(process: &Dir, pid: u32, own_pid: u32, texts: Vec<String>) -> Opt
 
     let has_few = process.status().is_ok_and(|status| status.descriptor_room() <= MOST_DESCRIPTORS);
     let descriptors = has_few.then(|| process.numbers_in("fd").ok()).flatten().unwrap_or_default();
-    let mut held = Vec::new();
+    let (mut held, mut open) = (Vec::new(), Vec::new());
     for fd in descriptors {
         let Some(link) = process.link(&format!("fd/{fd}")).ok().filter(|link| link.starts_with('/')) else { continue };
         match process.first_page(&format!("fdinfo/{fd}")).is_ok_and(|details| details.contains("\nlock:")) {
             true => held.push(PathBuf::from(link)),
-            false => paths.extend((!link.starts_with("/dev/") || link.starts_with("/dev/shm/")).then(|| link.into())),
+            false => open.extend((!link.starts_with("/dev/") || link.starts_with("/dev/shm/")).then(|| link.into())),
         }
     }
+    paths.extend_from_slice(&open);
     paths.retain(|path| !held.contains(path));
     paths.sort_by_cached_key(|path| !is_named_as_lock(path));
     paths.dedup();
@@ -72,13 +73,18 @@ pub fn retried(process: &Dir, pid: u32, own_pid: u32, texts: Vec<String>) -> Opt
             let holders = match exclusive_holder(table.as_deref().ok()?, &file) {
                 Some(holder) if holder == Some(pid) => return None,
                 Some(holder) => holder.filter(|&holder| is_alive(holder)).map(Holder::Process),
-                None if is_named_as_lock(path) => match named_holder(&root, path) {
-                    Some(holder) if holder == own_pid => return None,
-                    // In a container, the number is not one of ours.
-                    Some(holder) if pid == own_pid && is_alive(holder) => Some(Holder::Process(holder)),
-                    Some(holder) if pid == own_pid => Some(Holder::Exited(holder)),
-                    _ => Some(Holder::Outside),
-                },
+                None if is_named_as_lock(path) => {
+                    let text = contents(&root, path);
+                    match named_holder(&text) {
+                        Some(holder) if holder == own_pid => return None,
+                        // In a container, the number is not one of ours.
+                        Some(holder) if pid == own_pid && is_alive(holder) => Some(Holder::Process(holder)),
+                        Some(holder) if pid == own_pid => Some(Holder::Exited(holder)),
+                        // A script or a list of packages may be named so too. And what it has open, it was not refused.
+                        None if text.trim().contains('\n') || open.contains(path) => return None,
+                        _ => Some(Holder::Outside),
+                    }
+                }
                 None => return None,
             };
             let (name, holders) = (Some(path.to_string_lossy().into()), holders.into_iter().collect());
@@ -93,10 +99,15 @@ fn is_alive(pid: u32) -> bool {
     Dir::of(pid).is_ok_and(|dir| live_thread(&dir).is_ok()) || sys::proc::is_hidden(pid)
 }
 
+/// Empty for a folder, or for a file that may not be read.
+fn contents(root: &Root, path: &Path) -> String {
+    let mut bytes = Vec::new();
+    _ = root.open(path).and_then(|opened| opened.file.take(LARGEST_LOCK_FILE).read_to_end(&mut bytes));
+    String::from_utf8_lossy(&bytes).into()
+}
+
 /// The pid on the first line of a file whose existence is the lock. One written on another host means nothing here.
-fn named_holder(root: &Root, path: &Path) -> Option<u32> {
-    let mut text = String::new();
-    root.open(path).ok()?.file.take(LARGEST_LOCK_FILE).read_to_string(&mut text).ok()?;
+fn named_holder(text: &str) -> Option<u32> {
     let mut words = text.split_whitespace();
     let pid = words.next()?.parse().ok().filter(|&pid| pid > 1)?;
     words.next().is_none_or(|host| host == sys::host::name()).then_some(pid)

@@ -80,6 +80,34 @@ fn urllib3_and_filelock() {
 }
 
 #[test]
+fn a_name_alone_does_not_make_a_lock_file() {
+    let source = r#"
+import sys, time
+def nap(path):
+    kept = open(path) if path.endswith(".log") else None
+    print("READY", flush=True)
+    while True:
+        time.sleep(0.2)
+nap(sys.argv[1])
+"#;
+    let scratch = Scratch::new();
+    std::fs::write(scratch.path("lock_demo.py"), source).unwrap();
+    scratch.shell("printf 'version = 1\\n[[package]]\\n' >uv.lock; touch lock-test.log cache.lock; mkdir build.lock");
+    let cases = [("uv.lock", false), ("lock-test.log", false), ("cache.lock", true), ("build.lock", true)];
+    in_parallel(cases, |(name, is_lock)| {
+        let mut python = Command::new("python3");
+        let mut job = Target::spawn(python.arg(scratch.path("lock_demo.py")).arg(name).current_dir(scratch.path("")));
+        job.line();
+        // A look may find it between two naps.
+        let report = || succeed(&mut stallscope(&["why", &job.pid()]));
+        let text = std::iter::repeat_with(report).take(5).find(|it| it.contains("lock file") || it.contains("sleep"));
+        let text = text.unwrap();
+        assert_eq!(text.contains("lock file"), is_lock, "{text}");
+        assert_eq!(text.contains(name), is_lock, "{text}");
+    });
+}
+
+#[test]
 fn a_remote_peer_is_given_with_its_queues() {
     if !lacks_root() && !lacks_program("ip") {
         stated::check(&["unshare", "-n", "python3"], &program("connections/remote_server.py"));
