@@ -122,7 +122,8 @@ impl Reader<'_> {
             [recorder::ENTRIES, recorder::ENTRIES + 8, recorder::MAX_ENTRIES, recorder::NEXT, recorder::ID]
                 .map(|offset| word(header, offset));
         let length = end.checked_sub(start).filter(|bytes| bytes.is_multiple_of(size))? / size;
-        (length <= room && (next == length || (length == room && next < length))).then_some(())?;
+        let is_filling = length < room && next == self.layout.next_while_filling(length);
+        (is_filling || (length == room && next <= length)).then_some(())?;
 
         // After a reset the count starts again, and what is older is not shown any more.
         let wanted = count.min(length).min(MOST_ENTRIES);

@@ -73,6 +73,12 @@ impl Layout {
         entry::END + self.epoch
     }
 
+    /// What `next_` holds while the ring has this many entries and room for more. Without epochs it moves only once
+    /// the ring is full.
+    pub fn next_while_filling(self, length: u64) -> u64 {
+        if self.epoch == 0 { 0 } else { length }
+    }
+
     /// Each offset, with the C++ expression that it stands for.
     pub fn in_headers(self) -> Vec<(String, usize)> {
         use {entry as e, recorder as r};

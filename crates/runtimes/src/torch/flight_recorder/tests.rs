@@ -15,7 +15,8 @@ fn recorder(layout: Layout, count: u64, pending: u64) -> Vec<u8> {
     let mut bytes = vec![0; FIRST_ENTRY + ROOM as usize * size];
     let mut put = |offset: usize, value: &[u8]| bytes[offset..][..value.len()].copy_from_slice(value);
     let first = START + FIRST_ENTRY as u64;
-    let header = [first, first + count.min(ROOM) * size as u64, 0, ROOM, count % ROOM, count];
+    let next = if layout.epoch == 0 { count.saturating_sub(ROOM) } else { count } % ROOM;
+    let header = [first, first + count.min(ROOM) * size as u64, 0, ROOM, next, count];
     put(recorder::ENABLED, &[1]);
     put(recorder::ENTRIES, &header.map(u64::to_le_bytes).concat());
     for id in 0..count {
