@@ -2,6 +2,7 @@
 
 use facts::{Facts, Nature, Pose, Role, Wait, What};
 use model::{Frame, Memory, Process, RuntimeRecord};
+use rustc_hash::FxHashMap;
 
 use crate::runtime::{Runtime, Target, actor_of, function, records};
 
@@ -14,7 +15,10 @@ pub struct Abseil;
 
 impl Runtime for Abseil {
     fn read(&self, target: &Target, _: &mut Process) -> Option<RuntimeRecord> {
-        let waiting = (target.futexes)().into_iter().filter(|&(_, futex)| is_for_lock(target.memory, futex));
+        // Thousands of threads may sleep on one futex of another kind.
+        let mut known = FxHashMap::default();
+        let mut is_lock = |futex| *known.entry(futex).or_insert_with(|| is_for_lock(target.memory, futex));
+        let waiting = (target.futexes)().into_iter().filter(|&(_, futex)| is_lock(futex));
         let tids: Vec<u32> = waiting.map(|(tid, _)| tid).collect();
         RuntimeRecord::new(NAME, &tids, Vec::new()).filter(|_| !tids.is_empty())
     }
@@ -46,6 +50,7 @@ fn is_for_lock(memory: &dyn Memory, futex: u64) -> bool {
         let word = |index: u64| memory.u64(parameters.wrapping_add(8 * index));
         word(4) == Some(identity) && word(1) == Some(0) && word(3) == Some(0) && word(0) != Some(0)
     };
-    let words = || (0..FUTEX / 8).filter_map(|index| memory.u64(identity.wrapping_add(8 * index)));
-    identity.is_multiple_of(ALIGNMENT) && words().filter(|&word| word > u32::MAX.into()).any(is_plain)
+    let synch = identity.is_multiple_of(ALIGNMENT).then(|| memory.bytes(identity, FUTEX as usize)).flatten();
+    let words = synch.iter().flat_map(|bytes| bytes.as_chunks().0).map(|word| u64::from_le_bytes(*word));
+    words.filter(|&word| word > u32::MAX.into()).any(is_plain)
 }
