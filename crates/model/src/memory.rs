@@ -33,6 +33,11 @@ pub trait Memory {
         buffer
     }
 
+    /// As many 64-bit words as can be read, up to `limit`. The caller bounds `limit`.
+    fn some_words(&self, address: u64, limit: usize) -> Vec<u64> {
+        self.some_bytes(address, 8 * limit).as_chunks().0.iter().copied().map(u64::from_le_bytes).collect()
+    }
+
     fn u64(&self, address: u64) -> Option<u64> {
         let mut word = [0; 8];
         (self.read(address, &mut word) == word.len()).then(|| u64::from_le_bytes(word))
@@ -78,6 +83,7 @@ mod tests {
         assert_eq!(copy.u32(99), None);
         assert_eq!(copy.u64(102), None);
         assert_eq!(copy.u32(105), Some(u32::from_le_bytes(*b"fghi")));
+        assert_eq!(copy.some_words(100, 2), [u64::from_le_bytes(*b"ab\0defgh")]);
         assert_eq!(copy.c_string(100, 64).as_deref(), Some("ab"));
         assert_eq!(copy.c_string(u64::MAX, 64), None);
     }

@@ -83,9 +83,7 @@ fn current_entries(space: &AddressSpace, longest: usize) -> Vec<String> {
     let libc = space.modules_named(|name| ["libc.so", "libc-", "ld-musl"].iter().any(|start| name.starts_with(start)));
     let symbol = program.into_iter().chain(libc).find_map(|module| module.exported("__environ"));
     let Some(array) = symbol.and_then(|address| space.u64(address)) else { return Vec::new() };
-    let mut words = vec![0; MOST_VARIABLES as usize * 8];
-    let length = space.read(array, &mut words);
-    let entries = words[..length].as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
+    let entries = space.some_words(array, MOST_VARIABLES as usize).into_iter();
     entries.take_while(|&entry| entry != 0).filter_map(|entry| space.c_string(entry, longest)).collect()
 }
 

@@ -50,7 +50,6 @@ fn is_for_lock(memory: &dyn Memory, futex: u64) -> bool {
         let word = |index: u64| memory.u64(parameters.wrapping_add(8 * index));
         word(4) == Some(identity) && word(1) == Some(0) && word(3) == Some(0) && word(0) != Some(0)
     };
-    let synch = identity.is_multiple_of(ALIGNMENT).then(|| memory.bytes(identity, FUTEX as usize)).flatten();
-    let words = synch.iter().flat_map(|bytes| bytes.as_chunks().0).map(|word| u64::from_le_bytes(*word));
-    words.filter(|&word| word > u32::MAX.into()).any(is_plain)
+    let words = || memory.some_words(identity, FUTEX as usize / 8).into_iter();
+    identity.is_multiple_of(ALIGNMENT) && words().filter(|&word| word > u32::MAX.into()).any(is_plain)
 }

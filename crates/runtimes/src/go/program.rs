@@ -75,7 +75,7 @@ pub fn string(memory: &dyn Memory, address: u64, limit: u64) -> Option<String> {
 
 pub fn words(memory: &dyn Memory, range: Range<u64>) -> Vec<u64> {
     let length = range.end.saturating_sub(range.start).min(MOST_VARIABLE_BYTES) as usize;
-    memory.some_bytes(range.start, length).as_chunks().0.iter().copied().map(u64::from_le_bytes).collect()
+    memory.some_words(range.start, length / 8)
 }
 
 impl<'a> Program<'a> {
